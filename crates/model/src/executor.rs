@@ -1,0 +1,79 @@
+//! Executors as the API shows them.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{Document, Duration, ExecutorId, Faults, Time};
+
+/// A process with slots for tasks. It is never restarted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Executor {
+    pub id: ExecutorId,
+    pub name: String,
+    #[schema(required)]
+    pub host: Option<String>,
+    pub group: String,
+    pub state: ExecutorState,
+    pub origin: Origin,
+    pub slots: u32,
+    /// Its open attempts.
+    pub running: u32,
+    /// The copies on its disk.
+    pub partitions: u64,
+    pub bytes: u64,
+    pub created_at: Time,
+    #[schema(required)]
+    pub heartbeat_at: Option<Time>,
+    /// Since when it has had no attempt; null while it has one.
+    #[schema(required)]
+    pub idle_since: Option<Time>,
+    /// When its drain is forced.
+    #[schema(required)]
+    pub drain_deadline: Option<Time>,
+    /// Why it is still there, or why it went, in words.
+    pub explanation: String,
+    /// Set from `stopping` on: `idle`, `drained`, `drain_timeout`, `replaced`, `over_maximum`, `stopped`,
+    /// `heartbeat_expired`, `exited`, `boot_timeout`, `launch_failed` or `group_deleted`. New ones may appear.
+    #[schema(required)]
+    pub gone_reason: Option<String>,
+}
+
+text_enum! {
+    /// An executor only moves forward through these, except that a drain can be called off.
+    ExecutorState {
+        Booting = "booting",
+        Active = "active",
+        Draining = "draining",
+        Stopping = "stopping",
+        Gone = "gone",
+    }
+}
+
+impl ExecutorState {
+    /// Whether it has registered and may have attempts and data.
+    pub fn is_serving(self) -> bool {
+        matches!(self, Self::Active | Self::Draining)
+    }
+}
+
+text_enum! {
+    /// Who started an executor. The scale keeper only ever drains those it launched.
+    Origin {
+        Launched = "launched",
+        External = "external",
+    }
+}
+
+/// The terms of a drain.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct DrainRequest {
+    /// When to force it; the group's `drain_timeout` if left out.
+    pub timeout: Option<Duration>,
+}
+
+impl Document for DrainRequest {
+    fn check(&self, faults: &mut Faults) {
+        faults.positive("timeout", self.timeout);
+    }
+}

@@ -1,0 +1,137 @@
+//! Defaults and presets.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{AllocationSpec, DataSpec, GroupSpec, LauncherSpec, OnIdle, Preset, ScaleDown, ScaleUp};
+use crate::{Duration, Lifetime};
+
+/// A group's spec with every default filled in.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct GroupSettings {
+    pub launcher: LauncherSpec,
+    pub dynamic_allocation: AllocationPolicy,
+    pub data: DataPolicy,
+    pub paused: bool,
+}
+
+/// How a group is scaled; `AllocationSpec` describes each field.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct AllocationPolicy {
+    pub enabled: bool,
+    pub preset: Preset,
+    pub min_parallelism: u32,
+    #[schema(required)]
+    pub max_parallelism: Option<u32>,
+    pub executor_parallelism: u32,
+    pub scheduler_backlog_timeout: Duration,
+    pub sustained_backlog_timeout: Duration,
+    pub scale_up: ScaleUp,
+    pub executor_idle_timeout: Duration,
+    pub spare_executors: u32,
+    pub surplus_idle_timeout: Lifetime,
+    pub scale_down: ScaleDown,
+    pub scale_down_cooldown: Duration,
+    pub drain_timeout: Duration,
+    pub boot_timeout: Duration,
+}
+
+/// How long a group keeps data; `DataSpec` describes each field.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct DataPolicy {
+    pub result_ttl: Lifetime,
+    pub reported_ttl: Lifetime,
+    pub completion_timeout: Duration,
+    pub on_idle: OnIdle,
+}
+
+const RESPONSIVE: AllocationPolicy = AllocationPolicy {
+    enabled: false,
+    preset: Preset::Responsive,
+    min_parallelism: 0,
+    max_parallelism: None,
+    executor_parallelism: 1,
+    scheduler_backlog_timeout: Duration::from_millis(100),
+    sustained_backlog_timeout: Duration::from_secs(1),
+    scale_up: ScaleUp::AtOnce,
+    executor_idle_timeout: Duration::from_mins(1),
+    spare_executors: 1,
+    surplus_idle_timeout: Lifetime::For(Duration::from_secs(2)),
+    scale_down: ScaleDown::AtOnce,
+    scale_down_cooldown: Duration::from_secs(1),
+    drain_timeout: Duration::from_mins(15),
+    boot_timeout: Duration::from_mins(3),
+};
+
+const STEADY: AllocationPolicy = AllocationPolicy {
+    preset: Preset::Steady,
+    scheduler_backlog_timeout: Duration::from_mins(1),
+    sustained_backlog_timeout: Duration::from_secs(30),
+    scale_up: ScaleUp::Doubling,
+    executor_idle_timeout: Duration::from_mins(5),
+    surplus_idle_timeout: Lifetime::Never,
+    scale_down: ScaleDown::OnePerRound,
+    scale_down_cooldown: Duration::from_mins(1),
+    ..RESPONSIVE
+};
+
+impl GroupSpec {
+    pub fn effective(&self) -> GroupSettings {
+        let launcher = match self.launcher.clone() {
+            LauncherSpec::Local { command, env } => {
+                LauncherSpec::Local { command, env: Some(env.unwrap_or_default()) }
+            }
+            other => other,
+        };
+        GroupSettings {
+            launcher,
+            dynamic_allocation: self.dynamic_allocation.clone().unwrap_or_default().effective(),
+            data: self.data.clone().unwrap_or_default().effective(),
+            paused: self.paused.unwrap_or(false),
+        }
+    }
+}
+
+impl AllocationSpec {
+    pub fn effective(&self) -> AllocationPolicy {
+        let preset = match self.preset {
+            None | Some(Preset::Responsive) => RESPONSIVE,
+            Some(Preset::Steady) => STEADY,
+        };
+        AllocationPolicy {
+            enabled: self.enabled.unwrap_or(preset.enabled),
+            preset: preset.preset,
+            min_parallelism: self.min_parallelism.unwrap_or(preset.min_parallelism),
+            max_parallelism: self.max_parallelism,
+            executor_parallelism: self.executor_parallelism.unwrap_or(preset.executor_parallelism),
+            scheduler_backlog_timeout: self
+                .scheduler_backlog_timeout
+                .unwrap_or(preset.scheduler_backlog_timeout),
+            sustained_backlog_timeout: self
+                .sustained_backlog_timeout
+                .unwrap_or(preset.sustained_backlog_timeout),
+            scale_up: self.scale_up.unwrap_or(preset.scale_up),
+            executor_idle_timeout: self.executor_idle_timeout.unwrap_or(preset.executor_idle_timeout),
+            spare_executors: self.spare_executors.unwrap_or(preset.spare_executors),
+            surplus_idle_timeout: self.surplus_idle_timeout.unwrap_or(preset.surplus_idle_timeout),
+            scale_down: self.scale_down.unwrap_or(preset.scale_down),
+            scale_down_cooldown: self.scale_down_cooldown.unwrap_or(preset.scale_down_cooldown),
+            drain_timeout: self.drain_timeout.unwrap_or(preset.drain_timeout),
+            boot_timeout: self.boot_timeout.unwrap_or(preset.boot_timeout),
+        }
+    }
+}
+
+impl DataSpec {
+    pub fn effective(&self) -> DataPolicy {
+        DataPolicy {
+            result_ttl: self.result_ttl.unwrap_or(Lifetime::For(Duration::from_mins(5))),
+            reported_ttl: self.reported_ttl.unwrap_or(Lifetime::Never),
+            completion_timeout: self.completion_timeout.unwrap_or(Duration::from_mins(5)),
+            on_idle: self.on_idle.unwrap_or(OnIdle::HandOff),
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Jobs, tasks and attempts as the API shows them.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{AttemptId, DatasetId, ExecutorId, JobId, OnFailure, Time};
+
+/// A submitted job and its progress.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Job {
+    pub id: JobId,
+    pub group: String,
+    #[schema(required)]
+    pub name: Option<String>,
+    pub state: JobState,
+    /// Why the job failed.
+    #[schema(required)]
+    pub error: Option<String>,
+    pub priority: i32,
+    #[schema(required)]
+    pub max_running: Option<u32>,
+    pub on_failure: OnFailure,
+    pub created_at: Time,
+    #[schema(required)]
+    pub finished_at: Option<Time>,
+    pub stages: Vec<Stage>,
+}
+
+text_enum! {
+    /// A job is `running` from its submission, even while it waits for a slot.
+    JobState {
+        Running = "running",
+        Succeeded = "succeeded",
+        Failed = "failed",
+        Cancelled = "cancelled",
+    }
+}
+
+/// The progress of one stage.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Stage {
+    pub name: String,
+    /// Where its output is; null with `output: false`.
+    #[schema(required)]
+    pub dataset: Option<DatasetId>,
+    pub tasks: TaskCounts,
+}
+
+/// A stage's tasks by state. The states add up to `total`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct TaskCounts {
+    pub total: u32,
+    pub queued: u32,
+    pub running: u32,
+    pub succeeded: u32,
+    pub failed: u32,
+    pub cancelled: u32,
+}
+
+/// One task of a stage.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Task {
+    pub stage: String,
+    pub index: u32,
+    #[schema(required)]
+    pub item: Option<String>,
+    pub state: TaskState,
+    /// Oldest first.
+    pub attempts: Vec<Attempt>,
+}
+
+text_enum! {
+    /// A task is `cancelled` if its job ended without it, or if a task whose output it needs failed.
+    TaskState {
+        Queued = "queued",
+        Running = "running",
+        Succeeded = "succeeded",
+        Failed = "failed",
+        Cancelled = "cancelled",
+    }
+}
+
+/// One run of one task on one executor.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Attempt {
+    pub id: AttemptId,
+    pub job: JobId,
+    pub stage: String,
+    pub index: u32,
+    pub executor: ExecutorId,
+    /// Whether its result would still count.
+    pub is_open: bool,
+    /// Null while it is open.
+    #[schema(required)]
+    pub outcome: Option<AttemptOutcome>,
+    #[schema(required)]
+    pub error: Option<String>,
+    pub started_at: Time,
+    #[schema(required)]
+    pub finished_at: Option<Time>,
+}
+
+text_enum! {
+    /// How an attempt ended. Only `failed` and `timed_out` always use one of `max_attempts`.
+    AttemptOutcome {
+        Succeeded = "succeeded",
+        Failed = "failed",
+        TimedOut = "timed_out",
+        /// Its executor was stopped, or gave it back.
+        Interrupted = "interrupted",
+        /// Its executor died, or no longer lists it.
+        Lost = "lost",
+        /// It could not fetch an input.
+        InputLost = "input_lost",
+        /// Its job ended first.
+        Cancelled = "cancelled",
+    }
+}

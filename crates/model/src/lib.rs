@@ -1,0 +1,40 @@
+//! The words of Slackwater as types: ids, states, what travels on the wire, and the rules it must meet.
+//!
+//! Everything at the root is part of the public API. [`records`] is the server's own vocabulary.
+
+#[macro_use]
+mod macros;
+
+mod command;
+mod dataset;
+mod document;
+mod event;
+mod executor;
+mod group;
+mod ids;
+mod job;
+mod job_spec;
+pub mod limits;
+mod page;
+mod problem;
+mod protocol;
+#[doc(hidden)]
+pub mod records;
+pub mod text;
+mod time;
+mod token;
+
+pub use command::fill_placeholders;
+pub use dataset::*;
+pub use document::{Document, Faults};
+pub use event::*;
+pub use executor::*;
+pub use group::*;
+pub use ids::*;
+pub use job::*;
+pub use job_spec::*;
+pub use page::*;
+pub use problem::*;
+pub use protocol::*;
+pub use time::*;
+pub use token::*;

@@ -1,0 +1,56 @@
+//! Every stated limit, with the reason for its value.
+
+use crate::Duration;
+
+/// Group and stage names fit a Kubernetes label.
+pub const NAME_BYTES: usize = 63;
+/// A dataset id fits a file name with room for an index and a version.
+pub const DATASET_ID_BYTES: usize = 128;
+/// Free text that is shown in a table cell: names of jobs, executors, hosts and tokens.
+pub const LABEL_BYTES: usize = 255;
+
+/// Any request body but a job or a sync.
+pub const BODY_BYTES: usize = 1 << 20;
+/// A million items of 100 bytes, or a full inventory.
+pub const LARGE_BODY_BYTES: usize = 128 << 20;
+/// Enough to mend a document in one go; a million bad items would otherwise give a million faults.
+pub const FAULTS: usize = 100;
+
+/// Stages of one job; every change to a job looks at all of them.
+pub const STAGES: usize = 64;
+/// Tasks of one job.
+pub const TASKS: u32 = 10_000_000;
+/// An item goes into an argument and a variable, which Linux limits to 128 KiB each.
+pub const ITEM_BYTES: usize = 32 << 10;
+/// A stage's command, environment and payload together; they are sent with every task.
+pub const STAGE_BYTES: usize = 256 << 10;
+/// Beyond this a task is broken, not unlucky.
+pub const ATTEMPTS: u32 = 100;
+/// Jobs that run in one group at a time; assignment ranks them all.
+pub const RUNNING_JOBS: usize = 50_000;
+
+/// Slots of one executor.
+pub const SLOTS: u32 = 10_000;
+/// Slots of one group.
+pub const PARALLELISM: u32 = 1_000_000;
+/// Executors launched by one request or one round, so that a transaction stays short.
+pub const LAUNCHES_AT_ONCE: u32 = 1000;
+/// Copies on one executor; its whole inventory must fit in one sync.
+pub const COPIES_PER_EXECUTOR: usize = 250_000;
+/// One partition; a dataset of the most tasks still sums to a `bigint`.
+pub const PARTITION_BYTES: u64 = 512 << 30;
+/// Deletions in one answer to a sync; the rest follow in later ones.
+pub const DELETIONS_PER_ANSWER: usize = 5000;
+/// The tail of an attempt's standard error that is kept.
+pub const LOG_BYTES: usize = 16 << 10;
+/// The start of an attempt's error that is kept.
+pub const ERROR_BYTES: usize = 1000;
+
+/// Items of a list when no `limit` is given.
+pub const DEFAULT_PAGE: u32 = 100;
+/// Items of one page of a list.
+pub const PAGE: u32 = 1000;
+/// A longer `?wait` is cut to this, which common proxies let through.
+pub const WAIT: Duration = Duration::from_secs(60);
+/// The outage that costs nothing: a launched executor waits this long for the control plane.
+pub const OUTAGE: Duration = Duration::from_mins(60);

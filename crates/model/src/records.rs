@@ -1,0 +1,371 @@
+//! A group's stored state, row by row: what the store loads, the planner changes and the store saves.
+//! Not part of the public API.
+
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use uuid::Uuid;
+
+use crate::*;
+
+/// Names a group's row. Unlike its name, it is not used again after a deletion.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "sqlx", derive(sqlx::Type), sqlx(transparent))]
+pub struct GroupId(pub i64);
+
+impl fmt::Display for GroupId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+/// Names a server's data directory, and so the only server that can reach the processes launched there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "sqlx", derive(sqlx::Type), sqlx(transparent))]
+pub struct HostId(pub Uuid);
+
+/// Everything about a group that can still change.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Records {
+    pub group: GroupRecord,
+    pub executors: Vec<ExecutorRecord>,
+    pub attempts: Vec<OpenAttempt>,
+    pub jobs: Vec<JobRecord>,
+    pub stages: Vec<StageRecord>,
+    pub tasks: Vec<(TaskKey, TaskRecord)>,
+    pub datasets: Vec<DatasetRecord>,
+    pub copies: Vec<(CopyKey, Content)>,
+}
+
+/// What one transaction changed, besides the group's own row. `None` deletes a row.
+#[derive(Clone, Debug, Default)]
+pub struct Changes {
+    pub spec_changed: bool,
+    pub executors: Vec<ExecutorRecord>,
+    pub opened: Vec<OpenAttempt>,
+    pub closed: Vec<ClosedAttempt>,
+    /// Open attempts whose `charged_from` moved.
+    pub recharged: Vec<OpenAttempt>,
+    pub jobs: Vec<JobRecord>,
+    pub new_stages: Vec<StageRecord>,
+    pub stages: Vec<(JobId, u32, StageProgress)>,
+    pub tasks: BTreeMap<TaskKey, Option<TaskRecord>>,
+    pub datasets: Vec<DatasetRecord>,
+    pub copies: BTreeMap<CopyKey, Option<Content>>,
+    pub events: Vec<NewEvent>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct GroupRecord {
+    pub id: GroupId,
+    pub name: String,
+    pub spec: GroupSpec,
+    /// Grows with every change of the spec.
+    pub version: i64,
+    /// Grows with every change of the launcher; an executor launched under a lower one is outdated.
+    pub launcher_version: i64,
+    pub deleted_at: Option<Time>,
+    /// When a transaction last changed the group; with `next_round_at` it reveals an outage.
+    pub served_at: Time,
+    pub next_round_at: Time,
+    pub last_round_at: Option<Time>,
+    pub memory: KeeperMemory,
+    pub backlog: u64,
+    pub explanation: String,
+}
+
+/// What the scale keeper carries from round to round.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct KeeperMemory {
+    pub demand_since: Option<Time>,
+    pub next_launch_at: Option<Time>,
+    /// How often the ramp's step has doubled.
+    pub doublings: u32,
+    pub last_scale_down_at: Option<Time>,
+    pub launch_failure: Option<LaunchFailure>,
+    /// The maximum was lowered, and capacity may still be above it.
+    pub must_fit_maximum: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LaunchFailure {
+    pub error: String,
+    pub in_a_row: u32,
+    pub retry_at: Time,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ExecutorRecord {
+    pub id: ExecutorId,
+    pub name: String,
+    pub host: Option<String>,
+    pub state: ExecutorState,
+    pub slots: u32,
+    /// Null for an external executor.
+    pub launched_by: Option<HostId>,
+    pub launcher_version: i64,
+    pub data_url: Option<String>,
+    pub can_copy: bool,
+    pub disk_free_bytes: Option<u64>,
+    pub seq: u64,
+    /// Fixed when it registers, since it is told its interval only then.
+    pub heartbeat_timeout: Duration,
+    pub heartbeat_at: Option<Time>,
+    pub inventory_wanted: bool,
+    pub created_at: Time,
+    /// When its last attempt ended, or it registered.
+    pub last_busy_at: Option<Time>,
+    pub has_worked: bool,
+    /// When its boot, drain or stop is given up on, according to its state.
+    pub deadline: Option<Time>,
+    pub drain_cause: Option<DrainCause>,
+    pub gone_reason: Option<GoneReason>,
+    pub gone_at: Option<Time>,
+    pub explanation: String,
+    pub usage: Usage,
+}
+
+/// For readers only: counted afresh from attempts and copies whenever an executor is saved.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Usage {
+    pub running: u32,
+    pub partitions: u64,
+    pub bytes: u64,
+}
+
+text_enum! {
+    DrainCause {
+        Idle = "idle",
+        Replaced = "replaced",
+        OverMaximum = "over_maximum",
+        Operator = "operator",
+        Leaving = "leaving",
+    }
+}
+
+impl DrainCause {
+    pub fn is_the_keepers(self) -> bool {
+        matches!(self, Self::Idle | Self::Replaced | Self::OverMaximum)
+    }
+}
+
+text_enum! {
+    GoneReason {
+        Idle = "idle",
+        Drained = "drained",
+        DrainTimeout = "drain_timeout",
+        Replaced = "replaced",
+        OverMaximum = "over_maximum",
+        Stopped = "stopped",
+        HeartbeatExpired = "heartbeat_expired",
+        Exited = "exited",
+        BootTimeout = "boot_timeout",
+        LaunchFailed = "launch_failed",
+        GroupDeleted = "group_deleted",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct JobRecord {
+    pub id: JobId,
+    pub name: Option<String>,
+    pub state: JobState,
+    pub error: Option<String>,
+    pub priority: i32,
+    pub max_running: Option<u32>,
+    pub on_failure: OnFailure,
+    pub result_ttl: Option<Lifetime>,
+    pub idempotency_key: Option<String>,
+    /// Of the spec, to tell a retry from another job under the same key.
+    pub fingerprint: Option<Checksum>,
+    pub created_at: Time,
+    pub finished_at: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct StageRecord {
+    pub job: JobId,
+    pub position: u32,
+    pub definition: Arc<StageDefinition>,
+    pub progress: StageProgress,
+}
+
+/// A stage's spec with its defaults filled in and its inputs resolved. Its items are kept apart.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StageDefinition {
+    pub name: String,
+    pub total: u32,
+    pub has_items: bool,
+    pub command: Option<Vec<String>>,
+    pub env: BTreeMap<String, String>,
+    pub cwd: Option<String>,
+    pub payload: Option<Value>,
+    pub timeout: Option<Duration>,
+    pub max_attempts: u32,
+    pub inputs: Vec<StageInput>,
+    pub dataset: Option<DatasetId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StageInput {
+    pub dataset: DatasetId,
+    /// The position of the stage that makes it, if that is in the same job.
+    pub stage: Option<u32>,
+    pub total: u32,
+    pub mode: InputMode,
+}
+
+/// A task with an open attempt is running, and one with a [`TaskRecord`] is what that says. Of the
+/// rest, those below `cursor` have succeeded and the others have not started.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct StageProgress {
+    pub cursor: u32,
+    pub running: u32,
+    pub succeeded: u32,
+    pub failed: u32,
+    pub skipped: u32,
+    /// It reads all of a stage that failed, so none of its remaining tasks can run.
+    pub is_blocked: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TaskKey {
+    pub job: JobId,
+    pub stage: u32,
+    pub index: u32,
+}
+
+/// A task that is out of its stage's order: waiting to run again, failed or skipped.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "state", rename_all = "snake_case")]
+pub enum TaskRecord {
+    Requeued {
+        tries: Tries,
+        not_before: Time,
+    },
+    /// It could not fetch this partition, and waits to learn whether the holder still has it.
+    AwaitingHolder {
+        tries: Tries,
+        holder: ExecutorId,
+        dataset: DatasetId,
+        index: u32,
+    },
+    Failed {
+        error: String,
+    },
+    /// The task whose output it reads failed.
+    Skipped,
+}
+
+/// What a task has used up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tries {
+    pub failures: u32,
+    pub interruptions: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct OpenAttempt {
+    pub id: AttemptId,
+    pub executor: ExecutorId,
+    pub task: TaskKey,
+    pub tries: Tries,
+    pub started_at: Time,
+    /// `started_at`, moved forward by every outage since.
+    pub charged_from: Time,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ClosedAttempt {
+    pub attempt: OpenAttempt,
+    pub outcome: AttemptOutcome,
+    pub error: Option<String>,
+    pub log: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct DatasetRecord {
+    pub id: DatasetId,
+    pub job: Option<JobId>,
+    pub stage: Option<String>,
+    pub state: DatasetState,
+    pub total: u32,
+    pub registered: u32,
+    pub bytes: u64,
+    pub created_at: Time,
+    pub expires_at: Option<Time>,
+    /// On a live dataset, a release that is pending.
+    pub release_reason: Option<ReleaseReason>,
+    pub released_at: Option<Time>,
+}
+
+text_enum! {
+    ReleaseReason {
+        Requested = "requested",
+        Consumed = "consumed",
+        Expired = "expired",
+        Corrupted = "corrupted",
+        Incomplete = "incomplete",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct CopyKey {
+    pub dataset: DatasetId,
+    pub index: u32,
+    pub executor: ExecutorId,
+}
+
+/// What every copy of a partition contains.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Content {
+    pub version: Option<AttemptId>,
+    pub bytes: u64,
+    pub sha256: Option<Checksum>,
+}
+
+/// A copy on an executor that can serve it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Location {
+    pub key: CopyKey,
+    pub total: u32,
+    pub content: Content,
+    pub data_url: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NewEvent {
+    pub kind: &'static str,
+    pub actor: String,
+    pub message: String,
+    pub executor: Option<ExecutorId>,
+    pub job: Option<JobId>,
+    pub dataset: Option<DatasetId>,
+}
+
+impl NewEvent {
+    pub fn new(kind: &'static str, actor: &str, message: impl Into<String>) -> Self {
+        Self {
+            kind,
+            actor: actor.to_owned(),
+            message: message.into(),
+            executor: None,
+            job: None,
+            dataset: None,
+        }
+    }
+
+    pub fn of_executor(self, executor: ExecutorId) -> Self {
+        Self { executor: Some(executor), ..self }
+    }
+
+    pub fn of_job(self, job: JobId) -> Self {
+        Self { job: Some(job), ..self }
+    }
+
+    pub fn of_dataset(self, dataset: &DatasetRecord) -> Self {
+        Self { dataset: Some(dataset.id.clone()), job: dataset.job, ..self }
+    }
+}

@@ -1,0 +1,79 @@
+//! Tokens and roles.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{Document, Faults, Time, TokenId, check_name, limits};
+
+text_enum! {
+    /// What a token may do.
+    Role {
+        /// Everything.
+        Admin = "admin",
+        /// What a client may, in every group, and drain, stop and launch executors.
+        Operator = "operator",
+        /// Submit, cancel, read, hold and release, in its groups.
+        Client = "client",
+        /// See state, but not commands, environment, payloads, logs or data.
+        Viewer = "viewer",
+        /// Register executors in its groups.
+        Executor = "executor",
+    }
+}
+
+/// A token to create.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct TokenSpec {
+    /// Shown as the actor of what is done with it.
+    pub name: String,
+    pub role: Role,
+    /// Required for a client or an executor. A viewer without them sees every group.
+    pub groups: Option<Vec<String>>,
+}
+
+impl TokenSpec {
+    pub fn new(name: impl Into<String>, role: Role, groups: Vec<String>) -> Self {
+        Self { name: name.into(), role, groups: Some(groups) }
+    }
+}
+
+impl Document for TokenSpec {
+    fn check(&self, faults: &mut Faults) {
+        if self.name.trim().is_empty() {
+            faults.add("name", "must not be empty");
+        }
+        faults.label("name", Some(&self.name));
+        let groups = self.groups.as_deref().unwrap_or_default();
+        for (position, group) in groups.iter().enumerate() {
+            faults.check(format!("groups[{position}]"), check_name(group, limits::NAME_BYTES));
+        }
+        match self.role {
+            Role::Client | Role::Executor if groups.is_empty() => {
+                faults.add("groups", format!("must list at least one group for the role {}", self.role));
+            }
+            Role::Admin | Role::Operator if !groups.is_empty() => {
+                faults.add("groups", format!("must be empty: the role {} holds in every group", self.role));
+            }
+            _ => {}
+        }
+    }
+}
+
+/// A token, without its secret.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Token {
+    pub id: TokenId,
+    pub name: String,
+    pub role: Role,
+    /// Empty means every group.
+    pub groups: Vec<String>,
+    pub created_at: Time,
+}
+
+/// A new token. Its secret is shown this once.
+#[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct NewToken {
+    pub id: TokenId,
+    pub token: String,
+}

@@ -1,0 +1,235 @@
+//! A group's live state, and everything that can happen to it.
+//!
+//! A transaction is [`Ledger::begin`], any number of requests, then [`Ledger::finish`]. A request
+//! that is refused changes nothing. The ledger is exactly its [`Records`]: loading what was saved
+//! gives the same ledger, so a server may keep it between transactions or drop it at any time.
+
+mod assign;
+mod attempts;
+mod data;
+mod drains;
+mod executors;
+mod group;
+mod jobs;
+mod keeper;
+mod orders;
+mod state;
+mod submit;
+mod sync;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use orders::{Orders, Start};
+use slackwater_model::{
+    AttemptId, DatasetId, DatasetState, Duration, ExecutorId, ExecutorState, GroupSettings, JobId, JobState,
+    Time,
+    records::{Changes, ExecutorRecord, GroupRecord, HostId, NewEvent, Records},
+};
+use state::{Dataset, Executor, Job, Stage, Tracked};
+pub use submit::{Idempotency, Submission};
+pub use sync::Receipt;
+use uuid::Uuid;
+
+/// The actor of events that the control plane causes by itself.
+pub const KEEPER: &str = "keeper";
+/// The actor of events that an executor causes.
+pub const EXECUTOR: &str = "executor";
+
+/// Changes are given a round this soon, which bounds what rounds cost under a stream of syncs.
+const ROUND_SPACING: Duration = Duration::from_millis(25);
+
+/// The server that runs a transaction.
+#[derive(Clone, Copy, Debug)]
+pub struct Server {
+    pub host: HostId,
+    pub heartbeat_timeout: Duration,
+}
+
+impl Server {
+    pub fn heartbeat_interval(&self) -> Duration {
+        heartbeat_interval(self.heartbeat_timeout)
+    }
+}
+
+/// Five syncs in a row may be lost before an executor is.
+fn heartbeat_interval(timeout: Duration) -> Duration {
+    timeout / 6
+}
+
+#[derive(Clone, Debug)]
+pub struct Ledger {
+    server: Server,
+    group: GroupRecord,
+    settings: GroupSettings,
+    executors: Tracked<ExecutorId, Executor>,
+    jobs: Tracked<JobId, Job>,
+    datasets: Tracked<DatasetId, Dataset>,
+
+    // The rest lasts for one transaction.
+    now: Time,
+    next_id: u64,
+    changes: Changes,
+    /// Jobs in which something happened that may open a stage, call for a remake or end the job.
+    unsettled: BTreeSet<JobId>,
+    /// Something happened that the keeper should see, as opposed to a mere heartbeat.
+    is_stirred: bool,
+}
+
+impl Ledger {
+    pub fn load(records: Records, server: Server) -> Self {
+        let mut executors: BTreeMap<_, _> =
+            records.executors.into_iter().map(|r| (r.id, Executor::new(r))).collect();
+        let mut jobs: BTreeMap<_, _> = records.jobs.into_iter().map(|r| (r.id, Job::new(r))).collect();
+        let mut datasets: BTreeMap<_, _> =
+            records.datasets.into_iter().map(|r| (r.id.clone(), Dataset::new(r))).collect();
+        for stage in records.stages {
+            jobs.entry(stage.job)
+                .and_modify(|job| job.stages.push(Stage::new(stage.definition, stage.progress)));
+        }
+        for (key, task) in records.tasks {
+            jobs.entry(key.job).and_modify(|job| {
+                job.stages[key.stage as usize].set_task(key.index, Some(task));
+            });
+        }
+        for attempt in records.attempts {
+            executors.entry(attempt.executor).and_modify(|executor| {
+                executor.attempts.insert(attempt.id, attempt);
+            });
+        }
+        for (key, content) in records.copies {
+            executors.entry(key.executor).and_modify(|executor| executor.hold(&key, content.bytes));
+            datasets.entry(key.dataset.clone()).and_modify(|dataset| dataset.add_holder(&key, content));
+        }
+        Self {
+            server,
+            settings: records.group.spec.effective(),
+            now: records.group.served_at,
+            group: records.group,
+            executors: Tracked::new(executors),
+            jobs: Tracked::new(jobs),
+            datasets: Tracked::new(datasets),
+            next_id: 0,
+            changes: Changes::default(),
+            unsettled: BTreeSet::new(),
+            is_stirred: false,
+        }
+    }
+
+    /// Starts a transaction at `now`. `entropy` makes its ids unique.
+    pub fn begin(&mut self, now: Time, entropy: u64) {
+        (self.now, self.next_id, self.is_stirred) = (now, entropy >> 4, false);
+        self.forgive_outage();
+    }
+
+    /// Ends a transaction: gives tasks to the `listening` executors, runs a round if one is due, and
+    /// returns what must be saved along with [`Ledger::group`], or `None` if nothing changed.
+    ///
+    /// `listening` holds, for each executor with a sync to answer, the attempts it lists as running.
+    pub fn finish(&mut self, listening: &BTreeMap<ExecutorId, &[AttemptId]>) -> Option<Changes> {
+        let is_round_due = self.now >= self.group.next_round_at;
+        if is_round_due {
+            self.expire();
+        }
+        self.settle_jobs();
+        self.assign(listening);
+        if is_round_due {
+            self.run_round();
+        } else if self.is_stirred {
+            let last = self.group.last_round_at.unwrap_or(self.now);
+            self.group.next_round_at = self.group.next_round_at.min((last + ROUND_SPACING).max(self.now));
+        }
+        if !is_round_due && !self.is_stirred && !self.executors.has_changes() {
+            return None;
+        }
+        self.group.served_at = self.now;
+        Some(self.take_changes())
+    }
+
+    pub fn group(&self) -> &GroupRecord {
+        &self.group
+    }
+
+    pub fn settings(&self) -> &GroupSettings {
+        &self.settings
+    }
+
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
+    /// Whether the last transaction did more than note heartbeats.
+    pub fn is_stirred(&self) -> bool {
+        self.is_stirred
+    }
+
+    /// The executors that are not gone, oldest first.
+    pub fn executors(&self) -> impl Iterator<Item = &ExecutorRecord> {
+        self.executors.values().map(|executor| &executor.record)
+    }
+
+    /// Whether the group is deleted and nothing is left to do for it.
+    pub fn is_over(&self) -> bool {
+        self.group.deleted_at.is_some() && self.executors.is_empty()
+    }
+
+    /// Collects the changed rows, and lets go of what has become history.
+    fn take_changes(&mut self) -> Changes {
+        let mut changes = std::mem::take(&mut self.changes);
+        let closed: BTreeSet<_> = changes.closed.iter().map(|closed| closed.attempt.id).collect();
+        changes.opened.retain(|attempt| !closed.contains(&attempt.id));
+        for id in self.executors.take_changed() {
+            let record = self.executors[&id].current_record();
+            if record.state == ExecutorState::Gone {
+                self.executors.forget(&id);
+            }
+            changes.executors.push(record);
+        }
+        for id in self.jobs.take_changed() {
+            let job = self.jobs.untracked_mut(&id);
+            for (position, stage) in (0..).zip(&mut job.stages) {
+                let progress = stage.progress;
+                if std::mem::replace(&mut stage.saved_progress, progress) != progress {
+                    changes.stages.push((id, position, progress));
+                }
+            }
+            if std::mem::take(&mut job.is_record_changed) {
+                changes.jobs.push(job.record.clone());
+            }
+            if job.record.state != JobState::Running {
+                self.jobs.forget(&id);
+            }
+        }
+        for id in self.datasets.take_changed() {
+            let record = self.datasets[&id].current_record();
+            // A running job may need its released datasets again, to remake what it loses.
+            if record.state == DatasetState::Released
+                && !record.job.is_some_and(|job| self.jobs.contains_key(&job))
+            {
+                self.datasets.forget(&id);
+            }
+            changes.datasets.push(record);
+        }
+        changes
+    }
+
+    /// A version 7 UUID from the group's clock, so that ids sort by age on every replica.
+    fn new_id(&mut self) -> Uuid {
+        self.next_id += 1;
+        let micros = u128::try_from(self.now.0.as_microsecond()).unwrap_or(0);
+        let (version, variant) = (7 << 76, 2 << 62);
+        Uuid::from_u128(
+            (micros / 1000) << 80 | version | (micros % 1000) << 64 | variant | u128::from(self.next_id),
+        )
+    }
+
+    fn record(&mut self, event: NewEvent) {
+        self.is_stirred = true;
+        self.changes.events.push(event);
+    }
+
+    /// Makes this transaction end with a round, so that a person sees a request's effect at once.
+    fn round_now(&mut self) {
+        self.is_stirred = true;
+        self.group.next_round_at = self.group.next_round_at.min(self.now);
+    }
+}

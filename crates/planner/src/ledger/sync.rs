@@ -1,0 +1,157 @@
+//! Applying what an executor says in a sync.
+
+use std::collections::BTreeSet;
+
+use slackwater_model::{
+    AttemptId, AttemptOutcome, DatasetId, Duration, ExecutorId, ExecutorState, PartitionCopy, Problem,
+    RejectedCopy, SyncRequest, limits,
+    records::{CopyKey, DrainCause},
+};
+
+use super::{EXECUTOR, Ledger, executors::gone, heartbeat_interval};
+use crate::scaling::Drain;
+
+/// What a sync leaves to say besides the orders. It need not be stored: an executor repeats its
+/// news until it is answered, and the same news gives the same receipt.
+#[derive(Clone, Debug, Default)]
+pub struct Receipt {
+    /// Reported copies that nothing accounts for.
+    pub strays: Vec<PartitionCopy>,
+    pub rejected: Vec<RejectedCopy>,
+    pub wants_inventory: bool,
+    /// How long the sync may park.
+    pub wait: Duration,
+}
+
+impl Ledger {
+    pub fn sync(&mut self, id: ExecutorId, request: &SyncRequest) -> Result<Receipt, Problem> {
+        let record = &self
+            .executors
+            .get(&id)
+            .filter(|e| e.record.state != ExecutorState::Gone)
+            .ok_or_else(|| gone(id))?
+            .record;
+        if request.seq < record.seq {
+            let detail =
+                format!("Sync {} is older than sync {}, so it changed nothing.", request.seq, record.seq);
+            return Err(Problem::conflict("stale_sync", detail));
+        }
+        if record.state == ExecutorState::Booting {
+            return Err(Problem::conflict("not_registered", "An executor must register before it syncs."));
+        }
+        let wait = Duration::from_millis(request.wait_ms).min(heartbeat_interval(record.heartbeat_timeout));
+        let mut receipt = Receipt { wait, ..Receipt::default() };
+
+        let executor = self.executors.edit(&id);
+        let was_short_of_disk = executor.is_short_of_disk();
+        (executor.record.seq, executor.record.heartbeat_at) = (request.seq, Some(self.now));
+        executor.record.disk_free_bytes = request.disk_free_bytes.map(|bytes| bytes.min(i64::MAX as u64));
+        self.is_stirred |= executor.is_short_of_disk() != was_short_of_disk;
+        if executor.record.state == ExecutorState::Stopping {
+            return Ok(receipt);
+        }
+
+        for finished in &request.finished {
+            // The output of an attempt that did not count is a stray, which only an inventory can name.
+            receipt.wants_inventory |= !self.apply_result(id, finished) && finished.output.is_some();
+        }
+        self.lose_unlisted_attempts(id, &request.running);
+        self.apply_reports(id, request, &mut receipt);
+        if let Some(leaving_in_ms) = request.leaving_in_ms {
+            self.note_leaving(id, Duration::from_millis(leaving_in_ms));
+        }
+        receipt.wants_inventory &= request.inventory.is_none();
+        Ok(receipt)
+    }
+
+    /// An attempt that is not listed is sent again, until it is too old for that to be a lost answer.
+    fn lose_unlisted_attempts(&mut self, id: ExecutorId, running: &[AttemptId]) {
+        let executor = &self.executors[&id];
+        let timeout = executor.record.heartbeat_timeout;
+        let mut old: BTreeSet<_> = executor
+            .attempts
+            .values()
+            .filter(|a| self.now > a.charged_from + timeout)
+            .map(|a| a.id)
+            .collect();
+        for attempt in running {
+            old.remove(attempt);
+        }
+        let error = format!("executor {} no longer lists it", executor.record.name);
+        for attempt in old {
+            self.end_attempt(id, attempt, AttemptOutcome::Lost, Some(error.clone()), None);
+        }
+    }
+
+    fn apply_reports(&mut self, id: ExecutorId, request: &SyncRequest, receipt: &mut Receipt) {
+        let why = format!("executor {} no longer has it", self.executors[&id].record.name);
+        for copy in &request.stored {
+            self.note_copy(id, copy, receipt);
+        }
+        for copy in &request.removed {
+            if let Some(key) =
+                copy.dataset.parse().ok().and_then(|dataset| self.tracked_key(id, dataset, copy))
+            {
+                self.lose_copy(&key, &why);
+            }
+        }
+        if let Some(inventory) = &request.inventory {
+            let listed: BTreeSet<_> =
+                inventory.iter().filter_map(|copy| self.note_copy(id, copy, receipt)).collect();
+            for key in self.executors[&id].copy_keys().filter(|key| !listed.contains(key)).collect::<Vec<_>>()
+            {
+                self.lose_copy(&key, &why);
+            }
+            self.wake_tasks_awaiting(id);
+        }
+    }
+
+    /// Takes note of a copy that an executor says it has. Returns its key if it counts.
+    fn note_copy(&mut self, id: ExecutorId, copy: &PartitionCopy, receipt: &mut Receipt) -> Option<CopyKey> {
+        let dataset: DatasetId = match copy.dataset.parse() {
+            Ok(dataset) => dataset,
+            Err(rule) => {
+                receipt.reject(copy, format!("a dataset's id {rule}"));
+                return None;
+            }
+        };
+        if copy.version.is_some_and(|version| self.executors[&id].attempts.contains_key(&version)) {
+            return None;
+        }
+        if !dataset.is_reserved() {
+            receipt.reject(copy, "it is not the output of a stage".to_owned());
+            return None;
+        }
+        let key = self.tracked_key(id, dataset, copy);
+        if key.is_none() && receipt.strays.len() < limits::DELETIONS_PER_ANSWER {
+            receipt.strays.push(copy.clone());
+        }
+        key
+    }
+
+    /// The key of `copy`, if that very version is what the executor is known to hold.
+    fn tracked_key(&self, executor: ExecutorId, dataset: DatasetId, copy: &PartitionCopy) -> Option<CopyKey> {
+        let partition = self.datasets.get(&dataset)?.partitions.get(&copy.index)?;
+        let is_tracked = partition.content.version == copy.version && partition.holders.contains(&executor);
+        is_tracked.then_some(CopyKey { dataset, index: copy.index, executor })
+    }
+
+    fn note_leaving(&mut self, id: ExecutorId, time_left: Duration) {
+        let record = &self.executors[&id].record;
+        if record.drain_cause != Some(DrainCause::Leaving) {
+            let own = self.now + time_left.min(Duration::MAX);
+            let operators = record.deadline.filter(|_| record.drain_cause == Some(DrainCause::Operator));
+            let deadline = Some(operators.map_or(own, |operators| operators.min(own)));
+            let why = format!("it is leaving within {time_left}");
+            self.begin_drain(id, Drain { cause: DrainCause::Leaving, deadline }, &why, EXECUTOR);
+        }
+    }
+}
+
+impl Receipt {
+    fn reject(&mut self, copy: &PartitionCopy, reason: String) {
+        if self.rejected.len() < limits::DELETIONS_PER_ANSWER {
+            self.rejected.push(RejectedCopy { dataset: copy.dataset.clone(), index: copy.index, reason });
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! Every decision that Slackwater makes about a group, with no I/O and no clock.
+//!
+//! [`scaling::plan`] decides a group's size. The [`Ledger`] holds a group's live state and applies
+//! everything that can happen to it, the plan included, giving back the rows that changed.
+
+mod ledger;
+pub mod scaling;
+#[cfg(test)]
+mod tests;
+
+pub use ledger::{EXECUTOR, Idempotency, KEEPER, Ledger, Orders, Receipt, Server, Start, Submission};

@@ -1,0 +1,189 @@
+//! The scale keeper's decision for one round of one group.
+
+mod drains;
+mod explain;
+mod grow;
+mod shrink;
+
+use std::collections::BTreeMap;
+
+use slackwater_model::{
+    AllocationPolicy, ExecutorId, ExecutorState, Origin, Time,
+    records::{DrainCause, GoneReason, KeeperMemory},
+};
+
+/// What a round knows about a group.
+#[derive(Clone, Debug, Default)]
+pub struct Snapshot {
+    /// Those that are booting, active or draining.
+    pub executors: Vec<ExecutorView>,
+    /// Ready tasks that more slots could really run.
+    pub backlog: u64,
+    pub is_paused: bool,
+    /// A running job has a stage that has not opened yet.
+    pub has_stages_to_come: bool,
+}
+
+/// What a round knows about an executor.
+#[derive(Clone, Debug)]
+pub struct ExecutorView {
+    pub id: ExecutorId,
+    pub state: ExecutorState,
+    pub origin: Origin,
+    pub slots: u32,
+    pub running: u32,
+    pub last_busy_at: Time,
+    pub drain: Option<Drain>,
+    /// It was launched under a launcher spec that has changed since.
+    pub is_outdated: bool,
+    pub is_short_of_disk: bool,
+    pub live_partitions: u64,
+    pub live_bytes: u64,
+    /// While it drains, its live partitions that no active executor has.
+    pub last_copies: u64,
+}
+
+impl ExecutorView {
+    /// An active, launched executor with no task and no data.
+    pub fn idle(id: ExecutorId, slots: u32, last_busy_at: Time) -> Self {
+        Self {
+            id,
+            state: ExecutorState::Active,
+            origin: Origin::Launched,
+            slots,
+            running: 0,
+            last_busy_at,
+            drain: None,
+            is_outdated: false,
+            is_short_of_disk: false,
+            live_partitions: 0,
+            live_bytes: 0,
+            last_copies: 0,
+        }
+    }
+
+    fn counts_as_capacity(&self) -> bool {
+        matches!(self.state, ExecutorState::Active | ExecutorState::Booting)
+    }
+
+    fn is_draining_for(&self, cause: DrainCause) -> bool {
+        self.state == ExecutorState::Draining && self.drain.is_some_and(|drain| drain.cause == cause)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Drain {
+    pub cause: DrainCause,
+    pub deadline: Option<Time>,
+}
+
+/// What to do. Each carries its reason in words, for the event.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    Launch { count: u32, why: String },
+    Drain { executor: ExecutorId, drain: Drain, why: String },
+    CallOff { executor: ExecutorId, why: String },
+    Stop { executor: ExecutorId, reason: GoneReason, why: String },
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    pub actions: Vec<Action>,
+    pub memory: KeeperMemory,
+    /// When a timer runs out, so that the same snapshot could give another plan.
+    pub look_again_at: Option<Time>,
+    /// Why the group has its size.
+    pub explanation: String,
+    /// Why each executor is still there. These hold no countdown, so they rarely need storing again.
+    pub executor_explanations: BTreeMap<ExecutorId, String>,
+}
+
+/// Decides one round.
+pub fn plan(snapshot: Snapshot, memory: KeeperMemory, policy: &AllocationPolicy, now: Time) -> Plan {
+    let mut round = Round { snapshot, policy, now, plan: Plan { memory, ..Plan::default() } };
+
+    round.advance_drains();
+    let growth = if policy.enabled {
+        round.begin_required_drains();
+        let load = round.load();
+        let idle = round.idle_executors();
+        let growth = round.scale_up(load);
+        if growth.is_none() {
+            round.scale_down(idle);
+        }
+        growth
+    } else {
+        round.forget_demand();
+        None
+    };
+
+    round.explain(growth);
+    round.plan
+}
+
+/// A plan in the making. Each action is applied to the snapshot, so later steps see its effect.
+struct Round<'a> {
+    snapshot: Snapshot,
+    policy: &'a AllocationPolicy,
+    now: Time,
+    plan: Plan,
+}
+
+impl Round<'_> {
+    fn sum(&self, amount: impl Fn(&ExecutorView) -> u32) -> u64 {
+        let counted = self.snapshot.executors.iter().filter(|executor| executor.counts_as_capacity());
+        counted.map(|executor| u64::from(amount(executor))).sum()
+    }
+
+    fn capacity(&self) -> u64 {
+        self.sum(|executor| executor.slots)
+    }
+
+    /// Capacity less the free slots of executors that are short of disk.
+    fn usable_capacity(&self) -> u64 {
+        self.sum(|executor| if executor.is_short_of_disk { executor.running } else { executor.slots })
+    }
+
+    fn load(&self) -> u64 {
+        self.sum(|executor| executor.running) + self.snapshot.backlog
+    }
+
+    fn maximum(&self) -> u64 {
+        self.policy.max_parallelism.map_or(0, u64::from)
+    }
+
+    /// Whether `time` has come. If not, the plan says to look again then.
+    fn has_come(&mut self, time: Time) -> bool {
+        if time > self.now {
+            self.plan.look_again_at = Some(self.plan.look_again_at.map_or(time, |other| other.min(time)));
+        }
+        time <= self.now
+    }
+
+    fn drain(&mut self, position: usize, drain: Drain, why: String) {
+        let executor = &mut self.snapshot.executors[position];
+        (executor.state, executor.drain) = (ExecutorState::Draining, Some(drain));
+        self.plan.actions.push(Action::Drain { executor: executor.id, drain, why });
+    }
+
+    fn call_off(&mut self, position: usize, why: &str) {
+        let executor = &mut self.snapshot.executors[position];
+        (executor.state, executor.drain, executor.last_busy_at) = (ExecutorState::Active, None, self.now);
+        self.plan.actions.push(Action::CallOff { executor: executor.id, why: why.to_owned() });
+    }
+
+    fn stop(&mut self, position: usize, reason: GoneReason, why: impl Into<String>) {
+        let executor = &mut self.snapshot.executors[position];
+        (executor.state, executor.drain) = (ExecutorState::Stopping, None);
+        self.plan.actions.push(Action::Stop { executor: executor.id, reason, why: why.into() });
+    }
+
+    fn positions(&self, is_wanted: impl Fn(&ExecutorView) -> bool) -> Vec<usize> {
+        let executors = self.snapshot.executors.iter().enumerate();
+        executors.filter(|(_, executor)| is_wanted(executor)).map(|(position, _)| position).collect()
+    }
+
+    fn say(&mut self, position: usize, explanation: impl Into<String>) {
+        self.plan.executor_explanations.insert(self.snapshot.executors[position].id, explanation.into());
+    }
+}

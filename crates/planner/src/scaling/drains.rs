@@ -1,0 +1,88 @@
+//! Step 1: drains under way, and those that a changed spec calls for.
+
+use std::cmp::Reverse;
+
+use slackwater_model::{
+    ExecutorState, Origin,
+    records::{DrainCause, GoneReason},
+    text::count,
+};
+
+use super::{Drain, Round};
+
+/// At most this share of a group is replaced at a time, so that the rest keeps working.
+const REPLACED_AT_ONCE_DIVISOR: usize = 4;
+
+impl Round<'_> {
+    pub(super) fn advance_drains(&mut self) {
+        for position in 0..self.snapshot.executors.len() {
+            let executor = &self.snapshot.executors[position];
+            let (Some(drain), running, last_copies) =
+                (executor.drain, executor.running, executor.last_copies)
+            else {
+                continue;
+            };
+            if drain.cause.is_the_keepers() && !self.policy.enabled {
+                self.call_off(position, "dynamic allocation was disabled");
+            } else if running == 0 && last_copies == 0 {
+                let (reason, why) = ending(drain.cause);
+                self.stop(position, reason, why);
+            } else if drain.deadline.is_some_and(|deadline| self.has_come(deadline)) {
+                if drain.cause.is_the_keepers() && last_copies > 0 {
+                    self.call_off(position, "it still held the last copy of live data at the deadline");
+                } else {
+                    let (tasks, partitions) = (count(running, "task"), count(last_copies, "partition"));
+                    let why = format!("its drain timed out, interrupting {tasks} and losing {partitions}");
+                    self.stop(position, GoneReason::DrainTimeout, why);
+                }
+            }
+        }
+    }
+
+    pub(super) fn begin_required_drains(&mut self) {
+        let mut launched =
+            self.positions(|executor| executor.origin == Origin::Launched && executor.counts_as_capacity());
+        // The cheapest to lose come first.
+        launched.sort_by_key(|position| {
+            let executor = &self.snapshot.executors[*position];
+            (executor.state.is_serving(), executor.running, executor.live_bytes, Reverse(executor.id))
+        });
+        let under_way = self.positions(|e| {
+            e.is_draining_for(DrainCause::Replaced) || e.is_draining_for(DrainCause::OverMaximum)
+        });
+        let at_once = ((launched.len() + under_way.len()) / REPLACED_AT_ONCE_DIVISOR).max(1);
+        let mut allowed = at_once.saturating_sub(under_way.len());
+        let mut capacity = self.capacity();
+
+        for position in launched {
+            let executor = &self.snapshot.executors[position];
+            let (cause, why) = if self.plan.memory.must_fit_maximum && capacity > self.maximum() {
+                (DrainCause::OverMaximum, "the maximum was lowered")
+            } else if executor.is_outdated {
+                (DrainCause::Replaced, "the launcher was changed")
+            } else {
+                continue;
+            };
+            let slots = u64::from(executor.slots);
+            if executor.state == ExecutorState::Booting {
+                self.stop(position, ending(cause).0, why);
+            } else if allowed > 0 {
+                allowed -= 1;
+                self.drain(position, Drain { cause, deadline: None }, why.to_owned());
+            } else {
+                continue;
+            }
+            capacity -= slots;
+        }
+        self.plan.memory.must_fit_maximum &= capacity > self.maximum();
+    }
+}
+
+fn ending(cause: DrainCause) -> (GoneReason, &'static str) {
+    match cause {
+        DrainCause::Idle => (GoneReason::Idle, "it was idle"),
+        DrainCause::Replaced => (GoneReason::Replaced, "the launcher was changed"),
+        DrainCause::OverMaximum => (GoneReason::OverMaximum, "the maximum was lowered"),
+        DrainCause::Operator | DrainCause::Leaving => (GoneReason::Drained, "it was drained"),
+    }
+}

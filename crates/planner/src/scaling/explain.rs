@@ -1,0 +1,102 @@
+//! The plan in words.
+
+use slackwater_model::{ExecutorState, Origin, records::DrainCause, text::count};
+
+use super::{ExecutorView, Round, grow::Growth};
+
+impl Round<'_> {
+    pub(super) fn explain(&mut self, growth: Option<Growth>) {
+        for position in self.positions(|executor| executor.state != ExecutorState::Stopping) {
+            let executor = &self.snapshot.executors[position];
+            if !self.plan.executor_explanations.contains_key(&executor.id) {
+                self.say(position, self.explain_executor(executor));
+            }
+        }
+        self.plan.explanation = self.explain_group(growth);
+    }
+
+    fn explain_executor(&self, executor: &ExecutorView) -> String {
+        let Some(drain) = executor.drain else {
+            return match executor {
+                ExecutorView { state: ExecutorState::Booting, .. } => "Launched, and has not registered yet.",
+                ExecutorView { running: 1.., .. } => "Running tasks.",
+                ExecutorView { is_short_of_disk: true, .. } => {
+                    "Short of disk: it gets no task that has output."
+                }
+                ExecutorView { origin: Origin::External, .. } => {
+                    "Idle, and external: the keeper leaves it alone."
+                }
+                _ if !self.policy.enabled => "Idle, but dynamic allocation is not enabled.",
+                _ => "Idle, but nothing is scaled down while the group wants more slots.",
+            }
+            .to_owned();
+        };
+        let cause = match drain.cause {
+            DrainCause::Idle => "because it was idle",
+            DrainCause::Replaced => "to be replaced",
+            DrainCause::OverMaximum => "because the maximum was lowered",
+            DrainCause::Operator => "at an operator's request",
+            DrainCause::Leaving => "at its own request",
+        };
+        let tasks = format!("{} to finish", count(executor.running, "task"));
+        let data = format!("{} to be moved or released", count(executor.last_copies, "partition"));
+        match (executor.running, executor.last_copies) {
+            (0, 0) => format!("Draining {cause}."),
+            (_, 0) => format!("Draining {cause}: it waits for {tasks}."),
+            (0, _) => format!("Draining {cause}: it waits for {data}."),
+            _ => format!("Draining {cause}: it waits for {tasks} and {data}."),
+        }
+    }
+
+    fn explain_group(&self, growth: Option<Growth>) -> String {
+        let (capacity, load) = (self.capacity(), self.load());
+        let size = format!("{} for {}", count(capacity, "slot"), count(load, "task"));
+        let reason = match growth {
+            _ if !self.policy.enabled && self.snapshot.is_paused => "paused, and not scaled".to_owned(),
+            _ if !self.policy.enabled => "dynamic allocation is not enabled, so it is not scaled".to_owned(),
+            Some(Growth::Launched(launched)) => format!("launching {}", count(launched, "executor")),
+            Some(Growth::WaitsForTimer(due)) => format!("more are launched at {due} if the demand lasts"),
+            Some(Growth::AtMaximum) => format!("no further executor fits the maximum of {}", self.maximum()),
+            Some(Growth::BackingOff) => self.explain_back_off(),
+            Some(Growth::Met) => "drains were called off to meet the demand".to_owned(),
+            Some(Growth::Paused) | None if self.snapshot.is_paused => {
+                "paused, so nothing is assigned or launched".to_owned()
+            }
+            Some(Growth::Paused) | None => self.explain_rest(load),
+        };
+        match self.positions(|executor| executor.state == ExecutorState::Draining).len() {
+            0 => format!("{size}: {reason}."),
+            draining => format!("{size}: {reason}; {} draining.", count(draining, "executor")),
+        }
+    }
+
+    fn explain_back_off(&self) -> String {
+        match &self.plan.memory.launch_failure {
+            Some(failure) if failure.retry_at > self.now => {
+                format!(
+                    "launches fail ({} in a row), and the next is at {}",
+                    failure.in_a_row, failure.retry_at
+                )
+            }
+            _ => "launches have failed, so one executor is being tried first".to_owned(),
+        }
+    }
+
+    fn explain_rest(&self, load: u64) -> String {
+        let idle = self.positions(|e| {
+            e.state == ExecutorState::Active && e.origin == Origin::Launched && e.running == 0
+        });
+        let holding =
+            idle.iter().filter(|position| self.snapshot.executors[**position].live_partitions > 0).count();
+        match self.plan.look_again_at {
+            _ if self.capacity() == 0 => "it grows when a task is ready".to_owned(),
+            _ if idle.is_empty() && load > 0 => "there are slots for all of them".to_owned(),
+            _ if idle.is_empty() => "no launched executor is idle".to_owned(),
+            Some(next) => format!("{} idle, and the next may leave at {next}", count(idle.len(), "executor")),
+            None if holding > 0 => {
+                format!("{} kept for data that is not yet released", count(holding, "executor"))
+            }
+            None => format!("it keeps its minimum of {}", count(self.policy.min_parallelism, "slot")),
+        }
+    }
+}

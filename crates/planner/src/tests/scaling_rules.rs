@@ -1,0 +1,122 @@
+use serde_json::json;
+use slackwater_model::{
+    AllocationPolicy, ExecutorState,
+    records::{DrainCause, GoneReason, KeeperMemory, LaunchFailure},
+};
+
+use super::{at, drained, id, launched, policy};
+use crate::scaling::{Action, Drain, ExecutorView, Plan, Snapshot, plan};
+
+fn responsive() -> AllocationPolicy {
+    policy(json!({ "enabled": true, "max_parallelism": 8 }))
+}
+
+fn idle(numbers: std::ops::RangeInclusive<u64>) -> Vec<ExecutorView> {
+    numbers.map(|number| ExecutorView::idle(id(number), 1, at(0))).collect()
+}
+
+fn draining(cause: DrainCause, running: u32, last_copies: u64) -> ExecutorView {
+    let drain = Some(Drain { cause, deadline: Some(at(1000)) });
+    ExecutorView {
+        state: ExecutorState::Draining,
+        drain,
+        running,
+        last_copies,
+        ..ExecutorView::idle(id(1), 1, at(0))
+    }
+}
+
+fn round(executors: Vec<ExecutorView>, backlog: u64, memory: KeeperMemory, now_ms: u64) -> Plan {
+    plan(Snapshot { executors, backlog, ..Snapshot::default() }, memory, &responsive(), at(now_ms))
+}
+
+fn first_round(executors: Vec<ExecutorView>, backlog: u64, now_ms: u64) -> Plan {
+    round(executors, backlog, KeeperMemory::default(), now_ms)
+}
+
+#[test]
+fn responsive_meets_lasting_demand_at_once() {
+    let waiting = first_round(vec![], 20, 0);
+    assert_eq!((launched(&waiting), waiting.look_again_at), (0, Some(at(100))));
+    let grown = round(vec![], 20, waiting.memory, 100);
+    assert_eq!(launched(&grown), 8);
+    assert_eq!(grown.explanation, "0 slots for 20 tasks: launching 8 executors.");
+}
+
+#[test]
+fn surplus_leaves_in_seconds_and_the_oldest_stays_as_a_spare() {
+    let early = first_round(idle(1..=3), 0, 1999);
+    assert_eq!((drained(&early), early.look_again_at), (vec![], Some(at(2000))));
+    let due = first_round(idle(1..=3), 0, 2000);
+    assert_eq!(drained(&due), [id(3), id(2)]);
+    assert_eq!(
+        due.executor_explanations[&id(1)],
+        "Idle, and kept as a spare: it leaves after 1min without a task."
+    );
+    assert_eq!(drained(&round(idle(1..=1), 0, due.memory, 60_000)), [id(1)]);
+}
+
+#[test]
+fn surplus_waits_for_stages_to_come() {
+    let snapshot = Snapshot { executors: idle(1..=2), has_stages_to_come: true, ..Snapshot::default() };
+    let drained_at =
+        |now_ms| drained(&plan(snapshot.clone(), KeeperMemory::default(), &responsive(), at(now_ms)));
+    assert_eq!((drained_at(59_999), drained_at(60_000)), (vec![], vec![id(2), id(1)]));
+}
+
+#[test]
+fn an_idle_drain_is_called_off_in_preference_to_a_launch() {
+    let memory = KeeperMemory { demand_since: Some(at(0)), ..KeeperMemory::default() };
+    let plan = round(vec![draining(DrainCause::Idle, 0, 1)], 1, memory.clone(), 500);
+    assert!(matches!(plan.actions[..], [Action::CallOff { .. }]), "{:?}", plan.actions);
+    let plan = round(vec![draining(DrainCause::Operator, 0, 1)], 1, memory, 500);
+    assert!(matches!(plan.actions[..], [Action::Launch { count: 1, .. }]), "{:?}", plan.actions);
+}
+
+#[test]
+fn a_deadline_forces_an_operators_drain_but_calls_off_the_keepers_with_a_last_copy() {
+    let actions = |cause, now_ms| first_round(vec![draining(cause, 0, 1)], 0, now_ms).actions;
+    assert_eq!(actions(DrainCause::Operator, 999), []);
+    assert!(matches!(
+        actions(DrainCause::Operator, 1000)[..],
+        [Action::Stop { reason: GoneReason::DrainTimeout, .. }]
+    ));
+    assert!(matches!(actions(DrainCause::Idle, 1000)[..], [Action::CallOff { .. }]));
+}
+
+#[test]
+fn outdated_executors_are_replaced_a_few_at_a_time_despite_demand() {
+    let mut executors: Vec<_> =
+        idle(1..=8).into_iter().map(|e| ExecutorView { is_outdated: true, running: 1, ..e }).collect();
+    assert_eq!(drained(&first_round(executors.clone(), 50, 0)), [id(8), id(7)]);
+    executors[0] = ExecutorView {
+        drain: Some(Drain { cause: DrainCause::Replaced, deadline: None }),
+        ..draining(DrainCause::Replaced, 1, 0)
+    };
+    assert_eq!(drained(&first_round(executors, 50, 0)), [id(8)]);
+}
+
+#[test]
+fn a_lower_maximum_drains_only_the_excess() {
+    let busy: Vec<_> = idle(1..=9).into_iter().map(|e| ExecutorView { running: 1, ..e }).collect();
+    let plan = round(busy, 5, KeeperMemory { must_fit_maximum: true, ..KeeperMemory::default() }, 0);
+    assert_eq!((drained(&plan), plan.memory.must_fit_maximum), (vec![id(9)], false));
+}
+
+#[test]
+fn failing_launches_wait_and_then_try_one_executor() {
+    let launch_failure = Some(LaunchFailure { error: "no".into(), in_a_row: 2, retry_at: at(2000) });
+    let memory = KeeperMemory { demand_since: Some(at(0)), launch_failure, ..KeeperMemory::default() };
+    let early = round(vec![], 8, memory.clone(), 1000);
+    assert_eq!((launched(&early), early.look_again_at), (0, Some(at(2000))));
+    assert_eq!(launched(&round(vec![], 8, memory, 2000)), 1);
+}
+
+#[test]
+fn a_paused_group_does_not_even_fill_its_floor() {
+    let policy = policy(json!({ "enabled": true, "min_parallelism": 2, "max_parallelism": 8 }));
+    let plan =
+        plan(Snapshot { is_paused: true, ..Snapshot::default() }, KeeperMemory::default(), &policy, at(0));
+    assert_eq!(plan.actions, []);
+    assert!(plan.explanation.contains("paused"));
+}
