@@ -1,0 +1,42 @@
+//! Reads for the API and the dashboard. They take no lock, and page by key, never by offset.
+
+mod datasets;
+mod events;
+mod executors;
+mod groups;
+mod jobs;
+mod tasks;
+
+pub use datasets::DatasetFilter;
+pub use events::EventFilter;
+pub use executors::ExecutorFilter;
+pub use groups::{GroupHead, StoredGroup};
+use slackwater_model::records::GroupId;
+pub use tasks::{AttemptDetails, TaskFilter};
+
+/// Which page of a list, of which groups.
+#[derive(Clone, Debug)]
+pub struct Listing<Key> {
+    /// `None` means every group.
+    pub groups: Option<Vec<String>>,
+    /// The key of the last item of the page before.
+    pub after: Option<Key>,
+    pub limit: u32,
+}
+
+impl<Key> Listing<Key> {
+    pub fn first(limit: u32) -> Self {
+        Self { groups: None, after: None, limit }
+    }
+
+    pub(crate) fn fetch_limit(&self) -> i64 {
+        i64::from(self.limit) + 1
+    }
+}
+
+/// Something that belongs to a group, with the id that leads to the group's writer.
+#[derive(Clone, Debug)]
+pub struct InGroup<T> {
+    pub group_id: GroupId,
+    pub item: T,
+}
