@@ -1,1 +1,108 @@
+//! The Rust client of Slackwater.
 
+mod data;
+mod error;
+mod executors;
+#[doc(hidden)]
+pub mod fetch;
+mod groups;
+mod jobs;
+
+use std::{fmt, time::Duration};
+
+pub use error::{Error, Result};
+use reqwest::{Method, RequestBuilder, Response, Url};
+use serde::de::DeserializeOwned;
+pub use slackwater_model as model;
+use slackwater_model::{Page, Problem, limits};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Longer than the server ever keeps a request waiting.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(90);
+
+/// A connection to one server with one token. Cheap to clone.
+#[derive(Clone)]
+pub struct Client {
+    http: reqwest::Client,
+    url: Url,
+    token: String,
+}
+
+impl Client {
+    /// `url` is the server's root, such as `http://127.0.0.1:7420`. Nothing is sent yet.
+    pub fn new(url: &str, token: impl Into<String>) -> Result<Self> {
+        let parsed = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = parsed.ok_or_else(|| Error::InvalidUrl(url.to_owned()))?;
+        let mut builder = http_builder(url.scheme() == "https").read_timeout(SILENCE_TIMEOUT);
+        if matches!(url.host_str(), Some("localhost" | "[::1]"))
+            || url.host_str().is_some_and(|h| h.starts_with("127."))
+        {
+            builder = builder.no_proxy();
+        }
+        Ok(Self { http: builder.build()?, url, token: token.into() })
+    }
+
+    /// The same server, as someone else.
+    #[must_use]
+    pub fn with_token(&self, token: impl Into<String>) -> Self {
+        Self { token: token.into(), ..self.clone() }
+    }
+
+    /// Each part of `path` is escaped, so a name can never reach another route.
+    fn request(&self, method: Method, path: &[&dyn fmt::Display]) -> RequestBuilder {
+        let mut url = self.url.clone();
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.pop_if_empty().extend(["api", "v1"]).extend(path.iter().map(ToString::to_string));
+        }
+        self.http.request(method, url).bearer_auth(&self.token)
+    }
+
+    /// Follows a list to its end.
+    async fn all_pages<T: DeserializeOwned>(&self, request: impl Fn() -> RequestBuilder) -> Result<Vec<T>> {
+        let (mut items, mut cursor) = (Vec::new(), None::<String>);
+        loop {
+            let page: Page<T> =
+                json(request().query(&[("limit", limits::PAGE)]).query(&[("cursor", cursor)])).await?;
+            items.extend(page.items);
+            cursor = page.next_cursor;
+            if cursor.is_none() {
+                return Ok(items);
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Client").field("url", &self.url.as_str()).finish_non_exhaustive()
+    }
+}
+
+/// Without `needs_tls` no root certificates are loaded, which is quicker and works where there are none.
+#[doc(hidden)]
+pub fn http_builder(needs_tls: bool) -> reqwest::ClientBuilder {
+    // An error only says that the program has chosen a provider already.
+    #[allow(deprecated, reason = "sqlx uses ring too, and one TLS stack is enough")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let builder = reqwest::Client::builder()
+        .user_agent(concat!("slackwater/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(CONNECT_TIMEOUT)
+        .redirect(reqwest::redirect::Policy::none());
+    if needs_tls { builder } else { builder.tls_certs_only([]) }
+}
+
+async fn send(request: RequestBuilder) -> Result<Response> {
+    let response = request.send().await?;
+    let status = response.status();
+    if status.is_success() {
+        return Ok(response);
+    }
+    // A proxy in between answers in a format of its own.
+    let foreign =
+        |_| Problem::new(status.as_u16(), "unexpected_answer", format!("The server answered {status}."));
+    Err(Error::Refused(response.json().await.unwrap_or_else(foreign)))
+}
+
+async fn json<T: DeserializeOwned>(request: RequestBuilder) -> Result<T> {
+    Ok(send(request).await?.json().await?)
+}

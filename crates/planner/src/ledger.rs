@@ -21,8 +21,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use orders::{Orders, Start};
 use slackwater_model::{
-    AttemptId, DatasetId, DatasetState, Duration, ExecutorId, ExecutorState, GroupSettings, JobId, JobState,
-    Time,
+    DatasetId, DatasetState, Duration, ExecutorId, ExecutorState, GroupSettings, JobId, JobState,
+    SyncRequest, Time,
     records::{Changes, ExecutorRecord, GroupRecord, HostId, NewEvent, Records},
 };
 use state::{Dataset, Executor, Job, Stage, Tracked};
@@ -124,8 +124,8 @@ impl Ledger {
     /// Ends a transaction: gives tasks to the `listening` executors, runs a round if one is due, and
     /// returns what must be saved along with [`Ledger::group`], or `None` if nothing changed.
     ///
-    /// `listening` holds, for each executor with a sync to answer, the attempts it lists as running.
-    pub fn finish(&mut self, listening: &BTreeMap<ExecutorId, &[AttemptId]>) -> Option<Changes> {
+    /// `listening` holds the syncs that are waiting for an answer.
+    pub fn finish(&mut self, listening: &BTreeMap<ExecutorId, &SyncRequest>) -> Option<Changes> {
         let is_round_due = self.now >= self.group.next_round_at;
         if is_round_due {
             self.expire();
@@ -138,7 +138,9 @@ impl Ledger {
             let last = self.group.last_round_at.unwrap_or(self.now);
             self.group.next_round_at = self.group.next_round_at.min((last + ROUND_SPACING).max(self.now));
         }
-        if !is_round_due && !self.is_stirred && !self.executors.has_changes() {
+        let has_changes =
+            self.executors.has_changes() || self.jobs.has_changes() || self.datasets.has_changes();
+        if !is_round_due && !self.is_stirred && !has_changes {
             return None;
         }
         self.group.served_at = self.now;

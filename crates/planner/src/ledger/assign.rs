@@ -6,7 +6,7 @@ use std::{
 };
 
 use slackwater_model::{
-    AttemptId, ExecutorId, ExecutorState, InputMode, JobId, JobState,
+    AttemptId, ExecutorId, ExecutorState, InputMode, JobId, JobState, SyncRequest,
     records::{OpenAttempt, TaskKey, TaskRecord, Tries},
 };
 
@@ -23,7 +23,7 @@ const SUSPECT_AFTER_INTERRUPTIONS: u32 = 3;
 type FreeSlots = BTreeMap<ExecutorId, usize>;
 
 impl Ledger {
-    pub(super) fn assign(&mut self, listening: &BTreeMap<ExecutorId, &[AttemptId]>) {
+    pub(super) fn assign(&mut self, listening: &BTreeMap<ExecutorId, &SyncRequest>) {
         if self.settings.paused || self.jobs.is_empty() {
             return;
         }
@@ -50,11 +50,15 @@ impl Ledger {
         }
     }
 
-    fn free_slots(&self, listening: &BTreeMap<ExecutorId, &[AttemptId]>) -> FreeSlots {
-        let free = listening.iter().filter_map(|(id, listed)| {
-            let executor = self.executors.get(id).filter(|e| e.record.state == ExecutorState::Active)?;
+    fn free_slots(&self, listening: &BTreeMap<ExecutorId, &SyncRequest>) -> FreeSlots {
+        let free = listening.iter().filter_map(|(id, sync)| {
+            let executor = self
+                .executors
+                .get(id)
+                .filter(|e| e.record.state == ExecutorState::Active && e.record.seq == sync.seq)?;
             // A cancelled attempt has its slot until its process is dead.
-            let dying = listed.iter().filter(|attempt| !executor.attempts.contains_key(attempt)).count();
+            let dying =
+                sync.running.iter().filter(|attempt| !executor.attempts.contains_key(attempt)).count();
             let slots = (executor.record.slots as usize).saturating_sub(executor.attempts.len() + dying);
             (slots > 0).then_some((*id, slots))
         });

@@ -232,7 +232,7 @@ impl Ledger {
         }
     }
 
-    /// A stopping executor is confirmed stopped: by its launcher or, if external, by having been told.
+    /// Nothing is left of a stopping executor.
     pub fn stopped(&mut self, id: ExecutorId) {
         if self.is_stopping(id) {
             let record = &mut self.executors.edit(&id).record;
@@ -240,6 +240,13 @@ impl Ledger {
             record.explanation = without_stop_error(&record.explanation).to_owned();
             let message = format!("{} is gone.", record.name);
             self.record(NewEvent::new("executor_gone", KEEPER, message).of_executor(id));
+        }
+    }
+
+    /// There is no launcher to confirm an external executor's stop, so having been told counts.
+    pub fn told_to_stop(&mut self, id: ExecutorId) {
+        if self.executors.get(&id).is_some_and(|executor| executor.record.launched_by.is_none()) {
+            self.stopped(id);
         }
     }
 

@@ -14,7 +14,6 @@ use super::{
 };
 
 impl Ledger {
-    /// Cancelling again is harmless, so the caller decides what to say about a job that is not running.
     pub fn cancel_job(&mut self, id: JobId, actor: &str) -> Result<(), Problem> {
         if !self.is_running(id) {
             return Err(Problem::conflict("job_ended", format!("Job {id} has already ended.")));

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use slackwater_model::{
     Assignment, AttemptId, Duration, ExecutorId, ExecutorState, OutputTarget, PartitionCopy, Problem,
-    SyncState, fill_placeholders, limits,
+    SyncRequest, SyncState, fill_placeholders, limits,
     records::{StageDefinition, TaskKey},
 };
 
@@ -57,8 +57,9 @@ impl Start {
 }
 
 impl Ledger {
-    /// The answer to sync number `seq`, which listed `running`.
-    pub fn orders(&self, id: ExecutorId, seq: u64, running: &[AttemptId]) -> Result<Orders, Problem> {
+    /// The answer to a sync that has been applied.
+    pub fn orders(&self, id: ExecutorId, sync: &SyncRequest) -> Result<Orders, Problem> {
+        let SyncRequest { seq, ref running, .. } = *sync;
         let executor = self.executors.get(&id).ok_or_else(|| gone(id))?;
         if seq < executor.record.seq {
             return Err(Problem::conflict("stale_sync", format!("Sync {seq} was overtaken by a newer one.")));

@@ -138,13 +138,17 @@ impl Ledger {
 
     fn note_leaving(&mut self, id: ExecutorId, time_left: Duration) {
         let record = &self.executors[&id].record;
-        if record.drain_cause != Some(DrainCause::Leaving) {
-            let own = self.now + time_left.min(Duration::MAX);
-            let operators = record.deadline.filter(|_| record.drain_cause == Some(DrainCause::Operator));
-            let deadline = Some(operators.map_or(own, |operators| operators.min(own)));
-            let why = format!("it is leaving within {time_left}");
-            self.begin_drain(id, Drain { cause: DrainCause::Leaving, deadline }, &why, EXECUTOR);
-        }
+        let own = self.now + time_left.min(Duration::MAX);
+        let deadline = match (record.drain_cause, record.deadline) {
+            // Every sync repeats the time left, so only a clearly shorter one is news.
+            (Some(DrainCause::Leaving), Some(known)) if known <= own + Duration::from_secs(1) => return,
+            (Some(DrainCause::Operator), Some(operators)) => operators.min(own),
+            _ => own,
+        };
+        let why =
+            format!("it is leaving within {}", Duration::from_secs(time_left.as_millis().div_ceil(1000)));
+        self.begin_drain(id, Drain { cause: DrainCause::Leaving, deadline: Some(deadline) }, &why, EXECUTOR);
+        self.round_now();
     }
 }
 

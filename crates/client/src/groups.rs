@@ -1,0 +1,28 @@
+//! Groups and their events.
+
+use reqwest::Method;
+use slackwater_model::{Event, Group, GroupSpec, GroupStatus, Page};
+
+use crate::{Client, Result, json, send};
+
+impl Client {
+    /// Creates or replaces a group.
+    pub async fn put_group(&self, name: &str, spec: &GroupSpec) -> Result<Group> {
+        json(self.request(Method::PUT, &[&"groups", &name]).json(spec)).await
+    }
+
+    /// What a group is doing now.
+    pub async fn group_status(&self, name: &str) -> Result<GroupStatus> {
+        json(self.request(Method::GET, &[&"groups", &name, &"status"])).await
+    }
+
+    /// Deletes a group. With `force`, its jobs are cancelled, its data released and its executors stopped.
+    pub async fn delete_group(&self, name: &str, force: bool) -> Result<()> {
+        send(self.request(Method::DELETE, &[&"groups", &name]).query(&[("force", force)])).await.map(drop)
+    }
+
+    /// The latest events of a group, newest first.
+    pub async fn events(&self, group: &str) -> Result<Page<Event>> {
+        json(self.request(Method::GET, &[&"events"]).query(&[("group", group)])).await
+    }
+}

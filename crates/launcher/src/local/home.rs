@@ -1,0 +1,99 @@
+//! A local executor's directory: its log, its process id and its work files.
+//!
+//! The log is locked before it is handed to the process, and the lock lasts exactly as long as the
+//! process does. So whether it runs is known without trusting a process id, which may be reused.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io::{self, Read, Seek, SeekFrom},
+    path::PathBuf,
+};
+
+use nix::{errno::Errno, sys::signal::killpg, unistd::Pid};
+
+use crate::Error;
+
+const LAST_WORDS_BYTES: u64 = 400;
+
+pub(super) struct Home(pub PathBuf);
+
+impl Home {
+    pub fn work_dir(&self) -> PathBuf {
+        self.0.join("work")
+    }
+
+    fn log(&self) -> PathBuf {
+        self.0.join("executor.log")
+    }
+
+    fn pid_file(&self) -> PathBuf {
+        self.0.join("pid")
+    }
+
+    /// Returns the locked log, for the process to inherit.
+    pub fn create(&self) -> io::Result<File> {
+        fs::create_dir_all(self.work_dir())?;
+        let log = File::options().create(true).append(true).open(self.log())?;
+        log.lock()?;
+        Ok(log)
+    }
+
+    pub fn was_used(&self) -> io::Result<bool> {
+        Ok(self.pid_file().exists() || self.is_occupied()?)
+    }
+
+    pub fn note_process_group(&self, group: Pid) -> io::Result<()> {
+        fs::write(self.pid_file(), group.to_string())
+    }
+
+    pub fn process_group(&self) -> io::Result<Option<Pid>> {
+        let text = missing_as_none(fs::read_to_string(self.pid_file()))?;
+        // To `killpg`, 0 and 1 mean our own group and everything.
+        Ok(text.and_then(|text| text.trim().parse().ok()).filter(|pid| *pid > 1).map(Pid::from_raw))
+    }
+
+    pub fn is_occupied(&self) -> io::Result<bool> {
+        let Some(log) = missing_as_none(File::open(self.log()))? else { return Ok(false) };
+        match log.try_lock_shared() {
+            Ok(()) => Ok(false),
+            // A descendant that left the group may hold the log for ever; it is not the executor.
+            Err(TryLockError::WouldBlock) => {
+                Ok(self.process_group()?.is_none_or(|group| killpg(group, None) != Err(Errno::ESRCH)))
+            }
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+
+    /// The last line of the log, which is where a program says why it gave up.
+    pub fn last_words(&self) -> Option<String> {
+        let mut log = File::open(self.log()).ok()?;
+        log.seek(SeekFrom::Start(log.metadata().ok()?.len().saturating_sub(LAST_WORDS_BYTES))).ok()?;
+        let mut tail = Vec::new();
+        log.take(LAST_WORDS_BYTES).read_to_end(&mut tail).ok()?;
+        String::from_utf8_lossy(&tail)
+            .lines()
+            .map(str::trim)
+            .rfind(|line| !line.is_empty())
+            .map(str::to_owned)
+    }
+
+    pub async fn remove(&self) -> io::Result<()> {
+        if missing_as_none(tokio::fs::remove_dir_all(&self.0).await).is_ok() {
+            return Ok(());
+        }
+        // Tasks may leave directories that cannot be written to.
+        tokio::process::Command::new("chmod").args(["-R", "u+rwx"]).arg(&self.0).output().await?;
+        missing_as_none(tokio::fs::remove_dir_all(&self.0).await).map(drop)
+    }
+
+    pub fn error(&self, action: &str, error: &io::Error) -> Error {
+        Error(format!("cannot {action} {}: {error}", self.0.display()))
+    }
+}
+
+fn missing_as_none<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
