@@ -1,1 +1,18 @@
+//! The Slackwater server. This library exists for the binary and its tests; programs should use
+//! `slackwater-client`.
 
+mod api;
+mod app;
+mod auth;
+mod dashboard;
+pub mod data_dir;
+pub mod demo;
+mod dispatch;
+mod error;
+mod keeper;
+pub mod postgres;
+mod secrets;
+pub mod serve;
+mod use_cases;
+
+pub use api::openapi_json;

@@ -1,1 +1,3 @@
+//! The subcommands that only talk to a server.
 
+pub mod demo;

@@ -11,6 +11,11 @@ impl Client {
         json(self.request(Method::PUT, &[&"groups", &name]).json(spec)).await
     }
 
+    /// Every group that the token may see.
+    pub async fn groups(&self) -> Result<Vec<Group>> {
+        self.all_pages(|| self.request(Method::GET, &[&"groups"])).await
+    }
+
     /// What a group is doing now.
     pub async fn group_status(&self, name: &str) -> Result<GroupStatus> {
         json(self.request(Method::GET, &[&"groups", &name, &"status"])).await

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use slackwater_model::Time;
 use sqlx::{
     ConnectOptions as _, Connection, PgConnection,
     migrate::MigrateError,
@@ -13,6 +14,7 @@ use crate::{Result, Store};
 pub const MIN_POSTGRES_VERSION: u32 = 14;
 /// Groups write in parallel, each over one connection; more than this only adds contention.
 const POOL_SIZE: u32 = 16;
+const FIRST_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Short, so that an outage is a quick 503 and not a hanging request.
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(3);
 /// A connection that has been idle longer may have outlived its server, and is pinged first.
@@ -36,7 +38,11 @@ impl Store {
     pub async fn open(options: PgConnectOptions) -> std::result::Result<Self, ConnectError> {
         let options = options.application_name("slackwater").disable_statement_logging();
         // One plain connection first: a pool would retry, and hide the cause behind a timeout.
-        let mut connection = PgConnection::connect_with(&options).await.map_err(ConnectError::Unreachable)?;
+        let connection =
+            tokio::time::timeout(FIRST_CONNECT_TIMEOUT, PgConnection::connect_with(&options)).await;
+        let connection =
+            connection.unwrap_or_else(|_| Err(sqlx::Error::Io(std::io::ErrorKind::TimedOut.into())));
+        let mut connection = connection.map_err(ConnectError::Unreachable)?;
         let server = sqlx::query!(
             r#"SELECT current_setting('server_version_num')::integer / 10000 AS "major!",
                       current_setting('server_encoding') AS "encoding!""#
@@ -68,6 +74,11 @@ impl Store {
 
     pub async fn ping(&self) -> Result<()> {
         Ok(self.pool.acquire().await?.ping().await?)
+    }
+
+    /// The database's clock.
+    pub async fn now(&self) -> Result<Time> {
+        Ok(sqlx::query_scalar!(r#"SELECT slackwater_now() AS "now!""#).fetch_one(&self.pool).await?)
     }
 
     pub async fn close(&self) {

@@ -1,0 +1,84 @@
+//! The HTTP surface. A route and its OpenAPI entry are one declaration, and a handler only
+//! translates between HTTP and a use case.
+
+mod datasets;
+mod document;
+mod events;
+mod executors;
+pub mod extract;
+mod groups;
+mod jobs;
+mod protocol;
+mod tokens;
+
+use axum::{
+    Router,
+    extract::{Request, State},
+    http::{HeaderValue, Method, Uri, header},
+    response::IntoResponse,
+    routing::get,
+};
+use slackwater_model::Problem;
+use tower_http::{catch_panic::CatchPanicLayer, set_header::SetResponseHeaderLayer, trace::TraceLayer};
+use utoipa::openapi::OpenApi;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_swagger_ui::{Config, SwaggerUi};
+
+use crate::{
+    app::App,
+    dashboard,
+    error::{Error, Result},
+};
+
+fn routes_and_document() -> (Router<App>, OpenApi) {
+    let routes = OpenApiRouter::new()
+        .merge(groups::routes())
+        .merge(executors::routes())
+        .merge(protocol::routes())
+        .merge(jobs::routes())
+        .merge(datasets::routes())
+        .merge(events::routes())
+        .merge(tokens::routes());
+    let (router, document) =
+        OpenApiRouter::with_openapi(document::base()).nest("/api/v1", routes).split_for_parts();
+    (router, document::with_problems(document))
+}
+
+/// The OpenAPI document, as it is committed.
+pub fn openapi_json() -> anyhow::Result<String> {
+    Ok(routes_and_document().1.to_pretty_json()? + "\n")
+}
+
+pub fn router(app: App) -> Router {
+    let (api, document) = routes_and_document();
+    // By default the page asks a public service to validate the document.
+    let docs = SwaggerUi::new("/docs")
+        .url("/openapi.json", document)
+        .config(Config::default().validator_url("none"));
+    // The path alone: a query may hold a sign-in code.
+    let span = |request: &Request| tracing::debug_span!("request", method = %request.method(), path = request.uri().path());
+
+    api.merge(docs)
+        .merge(dashboard::routes())
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(readiness))
+        .fallback(async |uri: Uri| Error(Problem::not_found("route", uri.path())))
+        .method_not_allowed_fallback(async |method: Method, uri: Uri| {
+            Error(Problem::new(405, "method_not_allowed", format!("{} does not take {method}.", uri.path())))
+        })
+        .layer(CatchPanicLayer::custom(|_| Error::bug("a handler panicked").into_response()))
+        .layer(SetResponseHeaderLayer::overriding(
+            header::X_CONTENT_TYPE_OPTIONS,
+            HeaderValue::from_static("nosniff"),
+        ))
+        .layer(TraceLayer::new_for_http().make_span_with(span).on_failure(()))
+        .with_state(app)
+}
+
+async fn readiness(State(app): State<App>) -> Result<&'static str> {
+    if app.closing.is_cancelled() {
+        return Err(Error::unavailable("The server is shutting down."));
+    }
+    app.store.ping().await?;
+    Ok("ok\n")
+}

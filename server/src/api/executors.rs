@@ -1,0 +1,89 @@
+//! Routes for looking at, draining and stopping executors.
+
+use axum::{Json, extract::State, http::StatusCode};
+use serde::Deserialize;
+use slackwater_model::{DrainRequest, Executor, ExecutorId, ExecutorState, Page, limits::BODY_BYTES};
+use slackwater_store::ExecutorFilter;
+use utoipa::IntoParams;
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+use super::extract::{Body, Paging, Path, Query};
+use crate::{app::App, auth::User, error::Result};
+
+pub(super) fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(list_executors))
+        .routes(routes!(get_executor, stop_executor))
+        .routes(routes!(drain_executor, call_off_drain))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Filter {
+    group: Option<String>,
+    state: Option<ExecutorState>,
+    host: Option<String>,
+}
+
+/// List executors, newest first
+#[utoipa::path(get, path = "/executors", tag = "executors", params(Filter, Paging),
+    responses((status = 200, description = "A page of executors, those that are gone too.", body = Page<Executor>)))]
+async fn list_executors(
+    State(app): State<App>,
+    user: User,
+    Query(Filter { group, state, host }): Query<Filter>,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<Executor>>> {
+    let filter = ExecutorFilter { ids: Vec::new(), states: Vec::from_iter(state), host };
+    app.executors(&user, &filter, paging.listing(group)?).await.map(Json)
+}
+
+/// Read an executor
+#[utoipa::path(get, path = "/executors/{id}", tag = "executors",
+    responses((status = 200, description = "The executor.", body = Executor)))]
+async fn get_executor(
+    State(app): State<App>,
+    user: User,
+    Path(id): Path<ExecutorId>,
+) -> Result<Json<Executor>> {
+    app.executor(&user, id).await.map(Json)
+}
+
+/// Stop an executor now
+///
+/// Its tasks are interrupted and run elsewhere. What only it holds is lost.
+#[utoipa::path(delete, path = "/executors/{id}", tag = "executors",
+    responses((status = 202, description = "It is stopping, or gone.", body = Executor)))]
+async fn stop_executor(
+    State(app): State<App>,
+    user: User,
+    Path(id): Path<ExecutorId>,
+) -> Result<(StatusCode, Json<Executor>)> {
+    Ok((StatusCode::ACCEPTED, Json(app.stop_executor(&user, id).await?)))
+}
+
+/// Drain an executor
+///
+/// It gets no new task, and stops once it has none and holds no last copy, or at the deadline.
+#[utoipa::path(post, path = "/executors/{id}/drain", tag = "executors", request_body = Option<DrainRequest>,
+    responses((status = 202, description = "It is draining, or further along.", body = Executor)))]
+async fn drain_executor(
+    State(app): State<App>,
+    user: User,
+    Path(id): Path<ExecutorId>,
+    body: Body,
+) -> Result<(StatusCode, Json<Executor>)> {
+    let body = body.json::<Option<_>>(BODY_BYTES).await?.unwrap_or_else(|| serde_json::json!({}));
+    Ok((StatusCode::ACCEPTED, Json(app.drain_executor(&user, id, body).await?)))
+}
+
+/// Call off a drain
+#[utoipa::path(delete, path = "/executors/{id}/drain", tag = "executors",
+    responses((status = 200, description = "It is not draining.", body = Executor)))]
+async fn call_off_drain(
+    State(app): State<App>,
+    user: User,
+    Path(id): Path<ExecutorId>,
+) -> Result<Json<Executor>> {
+    app.call_off_drain(&user, id).await.map(Json)
+}

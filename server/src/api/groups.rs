@@ -1,0 +1,148 @@
+//! Routes for groups.
+
+use axum::{
+    Json,
+    extract::State,
+    http::{HeaderMap, StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use serde::Deserialize;
+use slackwater_model::{Executor, Group, GroupSpec, GroupStatus, LaunchRequest, Page, limits::BODY_BYTES};
+use utoipa::IntoParams;
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+use super::extract::{Body, Paging, Path, Query, header_text};
+use crate::{
+    app::App,
+    auth::User,
+    error::Result,
+    use_cases::{GroupChange, VersionedGroup},
+};
+
+pub(super) fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(list_groups))
+        .routes(routes!(get_group, put_group, patch_group, delete_group))
+        .routes(routes!(get_group_status))
+        .routes(routes!(launch_executors))
+}
+
+impl IntoResponse for VersionedGroup {
+    fn into_response(self) -> Response {
+        let status = if self.is_new { StatusCode::CREATED } else { StatusCode::OK };
+        (status, [(header::ETAG, self.etag)], Json(self.group)).into_response()
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+struct DryRun {
+    /// Answer as if it were done, and change nothing.
+    dry_run: Option<bool>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+struct Force {
+    /// Cancel its jobs, release its data and stop its executors.
+    force: Option<bool>,
+}
+
+async fn change(is_patch: bool, query: DryRun, headers: &HeaderMap, body: Body) -> Result<GroupChange> {
+    let (if_match, is_dry_run) = (header_text(headers, "if-match"), query.dry_run.unwrap_or(false));
+    Ok(GroupChange { body: body.json(BODY_BYTES).await?, is_patch, if_match, is_dry_run })
+}
+
+/// List groups by name
+#[utoipa::path(get, path = "/groups", tag = "groups", params(Paging),
+    responses((status = 200, description = "A page of groups.", body = Page<Group>)))]
+async fn list_groups(
+    State(app): State<App>,
+    user: User,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<Group>>> {
+    app.groups(&user, paging.listing(None)?).await.map(Json)
+}
+
+/// Read a group
+///
+/// Only an admin sees its launcher's `command` and `env`.
+#[utoipa::path(get, path = "/groups/{name}", tag = "groups",
+    responses((status = 200, description = "The group.", body = Group, headers(("ETag" = String)))))]
+async fn get_group(State(app): State<App>, user: User, Path(name): Path<String>) -> Result<VersionedGroup> {
+    app.group(&user, &name).await
+}
+
+/// Create or replace a group
+#[utoipa::path(put, path = "/groups/{name}", tag = "groups", request_body = GroupSpec,
+    params(DryRun, ("If-Match" = Option<String>, Header, nullable = false, description = "Fail with 412 unless this is its ETag.")),
+    responses(
+        (status = 200, description = "It was replaced.", body = Group, headers(("ETag" = String))),
+        (status = 201, description = "It was created.", body = Group, headers(("ETag" = String)))))]
+async fn put_group(
+    State(app): State<App>,
+    user: User,
+    Path(name): Path<String>,
+    Query(query): Query<DryRun>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<VersionedGroup> {
+    app.change_group(&user, &name, change(false, query, &headers, body).await?).await
+}
+
+/// Change part of a group
+///
+/// The body is a merge patch of the spec: null removes a field. A new launcher `kind` replaces the launcher.
+#[utoipa::path(patch, path = "/groups/{name}", tag = "groups",
+    request_body(content = std::collections::HashMap<String, serde_json::Value>, example = json!({ "paused": true })),
+    params(DryRun, ("If-Match" = Option<String>, Header, nullable = false, description = "Fail with 412 unless this is its ETag.")),
+    responses((status = 200, description = "The changed group.", body = Group, headers(("ETag" = String)))))]
+async fn patch_group(
+    State(app): State<App>,
+    user: User,
+    Path(name): Path<String>,
+    Query(query): Query<DryRun>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<VersionedGroup> {
+    app.change_group(&user, &name, change(true, query, &headers, body).await?).await
+}
+
+/// Delete a group
+///
+/// Fails with 409 while it has running jobs, executors or data. Its jobs stay listed.
+#[utoipa::path(delete, path = "/groups/{name}", tag = "groups", params(Force),
+    responses((status = 204, description = "It is deleted, and its name is free.")))]
+async fn delete_group(
+    State(app): State<App>,
+    user: User,
+    Path(name): Path<String>,
+    Query(query): Query<Force>,
+) -> Result<StatusCode> {
+    app.delete_group(&user, &name, query.force.unwrap_or(false)).await.map(|()| StatusCode::NO_CONTENT)
+}
+
+/// See what a group is doing, and why it has its size
+#[utoipa::path(get, path = "/groups/{name}/status", tag = "groups",
+    responses((status = 200, description = "Its status.", body = GroupStatus)))]
+async fn get_group_status(
+    State(app): State<App>,
+    user: User,
+    Path(name): Path<String>,
+) -> Result<Json<GroupStatus>> {
+    app.group_status(&user, &name).await.map(Json)
+}
+
+/// Launch executors by hand
+#[utoipa::path(post, path = "/groups/{name}/launch", tag = "groups", request_body = LaunchRequest,
+    responses((status = 202, description = "The executors that are being launched.", body = Page<Executor>)))]
+async fn launch_executors(
+    State(app): State<App>,
+    user: User,
+    Path(name): Path<String>,
+    body: Body,
+) -> Result<(StatusCode, Json<Page<Executor>>)> {
+    Ok((StatusCode::ACCEPTED, Json(app.launch(&user, &name, body.json(BODY_BYTES).await?).await?)))
+}

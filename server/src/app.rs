@@ -1,0 +1,21 @@
+//! What every request handler shares.
+
+use slackwater_client::fetch::Fetcher;
+use slackwater_store::{SecretHash, Store};
+use tokio_util::sync::CancellationToken;
+
+use crate::{dispatch::Dispatch, secrets::Signer};
+
+/// Cheap to clone. Its methods in `use_cases` are what the API and the dashboard both call.
+#[derive(Clone)]
+pub struct App {
+    pub store: Store,
+    pub dispatch: Dispatch,
+    pub signer: Signer,
+    pub fetcher: Fetcher,
+    /// Never stored, so that changing the variable takes the old one out of use.
+    pub admin_token_from_environment: Option<SecretHash>,
+    pub is_served_over_tls: bool,
+    /// Cancelled when shutdown begins, which ends every wait early.
+    pub closing: CancellationToken,
+}

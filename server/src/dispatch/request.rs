@@ -1,0 +1,84 @@
+//! What can be queued for a group's writer.
+
+use slackwater_model::{ExecutorId, Problem, SyncRequest};
+use slackwater_planner::{Ledger, Orders, Receipt};
+use tokio::sync::oneshot;
+
+use crate::error::{Error, Result};
+
+pub(super) enum Request {
+    Write(Box<dyn AnyWrite>),
+    Sync(Box<Sync>),
+    /// The group has reached this revision, perhaps through another replica.
+    Hint {
+        revision: i64,
+        is_from_poll: bool,
+    },
+}
+
+impl Request {
+    pub fn apply(&mut self, ledger: &mut Ledger) {
+        match self {
+            Self::Write(write) => write.apply(ledger),
+            Self::Sync(sync) => sync.receipt = Some(ledger.sync(sync.executor, &sync.request)),
+            Self::Hint { .. } => {}
+        }
+    }
+
+    pub fn fail(self, error: Error) {
+        match self {
+            Self::Write(write) => write.conclude(Err(error)),
+            Self::Sync(sync) => drop(sync.reply.send(Err(error))),
+            Self::Hint { .. } => {}
+        }
+    }
+}
+
+pub(super) struct Sync {
+    pub executor: ExecutorId,
+    pub request: SyncRequest,
+    pub receipt: Option<std::result::Result<Receipt, Problem>>,
+    pub reply: oneshot::Sender<Result<Answer>>,
+}
+
+/// What to tell an executor.
+pub struct Answer {
+    pub orders: Orders,
+    pub receipt: Receipt,
+}
+
+/// A [`Write`] with its types erased.
+pub(super) trait AnyWrite: Send {
+    fn apply(&mut self, ledger: &mut Ledger);
+    /// Replies, now that it is known whether the transaction was committed.
+    fn conclude(self: Box<Self>, commit: Result<()>);
+}
+
+pub(super) struct Write<F, T> {
+    change: F,
+    outcome: Option<std::result::Result<T, Problem>>,
+    reply: oneshot::Sender<Result<T>>,
+}
+
+impl<F, T> Write<F, T> {
+    pub fn new(change: F, reply: oneshot::Sender<Result<T>>) -> Self {
+        Self { change, outcome: None, reply }
+    }
+}
+
+impl<F, T> AnyWrite for Write<F, T>
+where
+    F: FnMut(&mut Ledger) -> std::result::Result<T, Problem> + Send,
+    T: Send,
+{
+    fn apply(&mut self, ledger: &mut Ledger) {
+        self.outcome = Some((self.change)(ledger));
+    }
+
+    fn conclude(self: Box<Self>, commit: Result<()>) {
+        let Self { outcome, reply, .. } = *self;
+        let outcome = || Ok(outcome.ok_or_else(|| Error::bug("a write was committed but not applied"))??);
+        // A caller that has hung up needs no reply.
+        let _ = reply.send(commit.and_then(|()| outcome()));
+    }
+}

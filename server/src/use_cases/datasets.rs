@@ -1,0 +1,99 @@
+//! Looking at datasets and releasing them.
+
+use slackwater_model::{
+    Dataset, DatasetId, DatasetState, Duration, JobId, Page, Partition, Problem, records::GroupId,
+};
+use slackwater_store::{DatasetFilter, InGroup, Listing};
+
+use super::{jobs::check_stage, visible};
+use crate::{
+    app::App,
+    auth::{Permission, User},
+    error::Result,
+};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Release {
+    /// Do not wait for what still uses the data.
+    pub force: bool,
+    /// How long to wait for the executors to confirm.
+    pub wait: Option<Duration>,
+}
+
+impl App {
+    pub(super) async fn find_dataset(
+        &self,
+        user: &User,
+        permission: Permission,
+        id: &DatasetId,
+    ) -> Result<InGroup<Dataset>> {
+        user.require(permission)?;
+        let found = self.store.dataset(id).await?.ok_or_else(|| Problem::not_found("dataset", id))?;
+        user.require_group(&found.item.group).map(|()| found)
+    }
+
+    pub async fn datasets(
+        &self,
+        user: &User,
+        filter: &DatasetFilter,
+        listing: Listing<DatasetId>,
+    ) -> Result<Page<Dataset>> {
+        Ok(self.store.datasets(filter, &visible(user, listing)?).await?)
+    }
+
+    pub async fn dataset(&self, user: &User, id: &DatasetId) -> Result<Dataset> {
+        Ok(self.find_dataset(user, Permission::See, id).await?.item)
+    }
+
+    pub async fn partitions(
+        &self,
+        user: &User,
+        id: &DatasetId,
+        listing: Listing<u32>,
+    ) -> Result<Page<Partition>> {
+        self.find_dataset(user, Permission::See, id).await?;
+        Ok(self.store.partitions(id, &listing).await?)
+    }
+
+    pub async fn release_dataset(&self, user: &User, id: &DatasetId, release: Release) -> Result<Dataset> {
+        let found = self.find_dataset(user, Permission::Use, id).await?;
+        let released = self.release(user, found.group_id, vec![id.clone()], release).await?.pop();
+        Ok(released.ok_or_else(|| Problem::not_found("dataset", id))?)
+    }
+
+    pub async fn release_job_data(
+        &self,
+        user: &User,
+        id: JobId,
+        stage: Option<&str>,
+        release: Release,
+    ) -> Result<Page<Dataset>> {
+        let InGroup { group_id, item: job } = self.find_job(user, Permission::Use, id).await?;
+        check_stage(&job, stage)?;
+        let stages = job.stages.into_iter().filter(|each| stage.is_none_or(|name| name == each.name));
+        let items =
+            self.release(user, group_id, stages.filter_map(|stage| stage.dataset).collect(), release).await?;
+        Ok(Page { items, next_cursor: None })
+    }
+
+    async fn release(
+        &self,
+        user: &User,
+        group: GroupId,
+        ids: Vec<DatasetId>,
+        release: Release,
+    ) -> Result<Vec<Dataset>> {
+        let (datasets, actor) = (ids.clone(), user.name.clone());
+        let request = self.dispatch.write(group, move |ledger| {
+            datasets.iter().for_each(|dataset| ledger.release_dataset(dataset, release.force, &actor));
+            Ok(())
+        });
+        request.await?;
+        let read = || async {
+            Ok(self.store.datasets_by_id(&ids).await?.into_iter().map(|found| found.item).collect())
+        };
+        let are_released =
+            |datasets: &Vec<Dataset>| datasets.iter().all(|dataset| dataset.state == DatasetState::Released);
+        self.wait_for(group, release.wait.unwrap_or_default(), read, are_released).await
+    }
+}

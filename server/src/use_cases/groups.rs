@@ -1,0 +1,160 @@
+//! Groups.
+
+use serde_json::{Value, json};
+use slackwater_model::{
+    Document, Executor, Group, GroupSpec, GroupStatus, LaunchRequest, LauncherSpec, Page, Problem,
+    check_name, limits, records::GroupId,
+};
+use slackwater_store::{ExecutorFilter, Listing, StoredGroup};
+
+use super::visible;
+use crate::{
+    app::App,
+    auth::{Permission, User},
+    error::Result,
+};
+
+pub struct VersionedGroup {
+    pub group: Group,
+    pub etag: String,
+    pub is_new: bool,
+}
+
+/// A new spec for a group, or a merge patch of its spec.
+#[derive(Clone)]
+pub struct GroupChange {
+    pub body: Value,
+    pub is_patch: bool,
+    pub if_match: Option<String>,
+    pub is_dry_run: bool,
+}
+
+impl GroupChange {
+    /// The spec that results from applying this to `current`.
+    fn applied_to(&self, current: Option<&StoredGroup>) -> std::result::Result<GroupSpec, Problem> {
+        if let Some(expected) = &self.if_match {
+            let is_current =
+                |tag: &str| current.is_some_and(|group| tag == "*" || tag == etag(group.id, group.version));
+            if !expected.split(',').map(|tag| tag.trim().trim_start_matches("W/")).any(is_current) {
+                let detail =
+                    "The group has changed since it was read. Read it again, then repeat the change.";
+                return Err(Problem::new(412, "precondition_failed", detail));
+            }
+        }
+        let Some(current) = current.filter(|_| self.is_patch) else {
+            return GroupSpec::read(self.body.clone());
+        };
+        let mut spec = json!(current.spec);
+        // The old launcher's fields would mean nothing to one of another kind.
+        if self.body["launcher"]["kind"].as_str().is_some_and(|kind| kind != current.spec.launcher.kind()) {
+            spec["launcher"] = Value::Null;
+        }
+        json_patch::merge(&mut spec, &self.body);
+        GroupSpec::read(spec)
+    }
+}
+
+fn etag(id: GroupId, version: i64) -> String {
+    format!("\"{id}.{version}\"")
+}
+
+/// A launcher's command and environment may hold credentials, so only an admin sees them.
+fn shown_to(user: &User, mut group: Group) -> Group {
+    if let (false, LauncherSpec::Local { command, env }) =
+        (user.may(Permission::Administer), &mut group.spec.launcher)
+    {
+        (*command, *env) = (None, None);
+    }
+    Group::new(group.name, group.spec)
+}
+
+impl App {
+    pub(super) async fn find_group(
+        &self,
+        user: &User,
+        permission: Permission,
+        name: &str,
+    ) -> Result<StoredGroup> {
+        user.require(permission)?;
+        user.require_group(name)?;
+        Ok(self.store.group(name).await?.ok_or_else(|| Problem::not_found("group", name))?)
+    }
+
+    pub async fn groups(&self, user: &User, listing: Listing<String>) -> Result<Page<Group>> {
+        let page = self.store.groups(&visible(user, listing)?).await?;
+        Ok(Page { items: page.items.into_iter().map(|group| shown_to(user, group)).collect(), ..page })
+    }
+
+    pub async fn group(&self, user: &User, name: &str) -> Result<VersionedGroup> {
+        let StoredGroup { id, version, spec } = self.find_group(user, Permission::See, name).await?;
+        Ok(VersionedGroup {
+            group: shown_to(user, Group::new(name.to_owned(), spec)),
+            etag: etag(id, version),
+            is_new: false,
+        })
+    }
+
+    pub async fn group_status(&self, user: &User, name: &str) -> Result<GroupStatus> {
+        let status = self.group_statuses(user, &[name.to_owned()]).await?.pop();
+        Ok(status.ok_or_else(|| Problem::not_found("group", name))?.1)
+    }
+
+    pub async fn group_statuses(&self, user: &User, names: &[String]) -> Result<Vec<(String, GroupStatus)>> {
+        user.require(Permission::See)?;
+        names.iter().try_for_each(|name| user.require_group(name))?;
+        Ok(self.store.group_statuses(names).await?)
+    }
+
+    pub async fn change_group(&self, user: &User, name: &str, change: GroupChange) -> Result<VersionedGroup> {
+        user.require(Permission::Administer)?;
+        let answer =
+            |spec, etag, is_new| VersionedGroup { group: Group::new(name.to_owned(), spec), etag, is_new };
+        let current = loop {
+            match self.store.group(name).await? {
+                Some(current) => break current,
+                None if change.is_patch => return Err(Problem::not_found("group", name).into()),
+                None => {}
+            }
+            check_name(name, limits::NAME_BYTES).map_err(|rule| Problem::invalid_field("name", rule))?;
+            let spec = change.applied_to(None)?;
+            if change.is_dry_run {
+                return Ok(answer(spec, etag(GroupId(0), 0), true));
+            }
+            // If someone else has just created it, this replaces theirs.
+            if let Some(id) = self.store.insert_group(name, &spec, &user.name).await? {
+                // Its first round, so that its status is there when the answer is.
+                self.dispatch.write(id, |_| Ok(())).await?;
+                return Ok(answer(spec, etag(id, 1), true));
+            }
+        };
+        if change.is_dry_run {
+            return Ok(answer(change.applied_to(Some(&current))?, etag(current.id, current.version), false));
+        }
+
+        let (id, actor) = (current.id, user.name.clone());
+        let replace = self.dispatch.write(id, move |ledger| {
+            // Under the lock, so that two patches both count and If-Match cannot be overtaken.
+            let current =
+                StoredGroup { id, version: ledger.group().version, spec: ledger.group().spec.clone() };
+            ledger.replace_spec(change.applied_to(Some(&current))?, &actor)?;
+            Ok((ledger.group().spec.clone(), ledger.group().version))
+        });
+        let (spec, version) = replace.await?;
+        Ok(answer(spec, etag(id, version), false))
+    }
+
+    pub async fn delete_group(&self, user: &User, name: &str, force: bool) -> Result<()> {
+        let (group, actor) = (self.find_group(user, Permission::Administer, name).await?, user.name.clone());
+        self.dispatch.write(group.id, move |ledger| ledger.delete_group(force, &actor)).await
+    }
+
+    pub async fn launch(&self, user: &User, name: &str, body: Value) -> Result<Page<Executor>> {
+        let (group, actor) = (self.find_group(user, Permission::Operate, name).await?, user.name.clone());
+        let LaunchRequest { count } = LaunchRequest::read(body)?;
+        let ids = self.dispatch.write(group.id, move |ledger| ledger.launch_by_hand(count, &actor)).await?;
+        Ok(self
+            .store
+            .executors(&ExecutorFilter { ids, ..ExecutorFilter::default() }, &Listing::first(count))
+            .await?)
+    }
+}
