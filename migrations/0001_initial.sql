@@ -120,6 +120,7 @@ CREATE TABLE stages (
     failed integer NOT NULL DEFAULT 0 CHECK (failed >= 0),
     skipped integer NOT NULL DEFAULT 0 CHECK (skipped >= 0),
     is_blocked boolean NOT NULL DEFAULT false,
+    last_started_at timestamptz,
     PRIMARY KEY (job_id, position),
     CHECK (running + succeeded + failed + skipped <= total)
 ) WITH (fillfactor = 50);

@@ -1,1 +1,13 @@
+//! The one integration binary: a real server, real Postgres and real executor processes.
+//!
+//! A test waits for a condition or moves the database's clock. It never sleeps and hopes.
 
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+mod api;
+mod dashboard;
+mod demo;
+mod executor;
+mod harness;
+mod scaling;
+mod serve;

@@ -41,7 +41,7 @@ fn routes_and_document() -> (Router<App>, OpenApi) {
         .merge(tokens::routes());
     let (router, document) =
         OpenApiRouter::with_openapi(document::base()).nest("/api/v1", routes).split_for_parts();
-    (router, document::with_problems(document))
+    (router, document::with_shared_page_items(document::with_problems(document)))
 }
 
 /// The OpenAPI document, as it is committed.

@@ -82,10 +82,7 @@ async fn show(
         demo.say(format!("Slackwater is up. Watch it at {}", server.sign_in_link().await?))?;
         demo.count_words(corpus, options.top).await?;
         if !options.exit {
-            demo.say(format!(
-                "The dashboard stays up at {}. Press Ctrl-C to stop.",
-                server.sign_in_link().await?
-            ))?;
+            demo.say(format!("The dashboard stays up until Ctrl-C, at {}", server.sign_in_link().await?))?;
             std::future::pending::<()>().await;
         }
         anyhow::Ok(())

@@ -123,7 +123,8 @@ impl Cluster {
     fn url(&self) -> String {
         let socket_dir = self.short_dir.as_ref().map_or(&*self.dir, TempDir::path).to_string_lossy();
         let host: String = url::form_urlencoded::byte_serialize(socket_dir.as_bytes()).collect();
-        format!("postgres://{USER}@localhost:5432/postgres?sslmode=disable&host={host}")
+        let port = self.settings.iter().find_map(|setting| setting.strip_prefix("port=")).unwrap_or("5432");
+        format!("postgres://{USER}@localhost:{port}/postgres?sslmode=disable&host={host}")
     }
 
     /// Made under another name first, so that a crash leaves no half a cluster.

@@ -49,7 +49,7 @@ impl Client {
     }
 
     /// Each part of `path` is escaped, so a name can never reach another route.
-    fn request(&self, method: Method, path: &[&dyn fmt::Display]) -> RequestBuilder {
+    fn request(&self, method: Method, path: &[&(dyn fmt::Display + Sync)]) -> RequestBuilder {
         let mut url = self.url.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.pop_if_empty().extend(["api", "v1"]).extend(path.iter().map(ToString::to_string));

@@ -228,6 +228,7 @@ pub struct StageProgress {
     pub skipped: u32,
     /// It reads all of a stage that failed, so none of its remaining tasks can run.
     pub is_blocked: bool,
+    pub last_started_at: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

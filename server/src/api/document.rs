@@ -4,7 +4,7 @@ use slackwater_model::{DatasetState, Duration, ExecutorState, JobState, Problem,
 use utoipa::{
     OpenApi as _,
     openapi::{
-        Content, OpenApi, Ref, ResponseBuilder,
+        ArrayBuilder, Content, OpenApi, Ref, RefOr, ResponseBuilder, Schema,
         security::{Http, HttpAuthScheme, SecurityScheme},
     },
 };
@@ -50,6 +50,17 @@ pub(super) fn with_problems(mut document: OpenApi) -> OpenApi {
             .flatten()
         {
             operation.responses.responses.insert("default".to_owned(), problem.clone().into());
+        }
+    }
+    document
+}
+
+/// utoipa copies `T` into `Page<T>`, which would give a generated SDK two types for one thing.
+pub(super) fn with_shared_page_items(mut document: OpenApi) -> OpenApi {
+    for (name, schema) in &mut document.components.get_or_insert_default().schemas {
+        if let (Some(item), RefOr::T(Schema::Object(page))) = (name.strip_prefix("Page_"), schema) {
+            page.properties
+                .insert("items".to_owned(), ArrayBuilder::new().items(Ref::from_schema_name(item)).into());
         }
     }
     document

@@ -6,7 +6,7 @@ use std::{
 };
 
 use slackwater_model::{
-    AttemptId, ExecutorId, ExecutorState, InputMode, JobId, JobState, SyncRequest,
+    AttemptId, ExecutorId, ExecutorState, InputMode, JobId, JobState, SyncRequest, Time,
     records::{OpenAttempt, TaskKey, TaskRecord, Tries},
 };
 
@@ -34,7 +34,7 @@ impl Ledger {
         let running_jobs = self.jobs.values().filter(|job| job.record.state == JobState::Running);
         let mut turns: BinaryHeap<_> =
             running_jobs.filter_map(|job| turn(job, job.runnable(self.now))).collect();
-        while let Some((_, _, Reverse(job), runnable)) = turns.pop() {
+        while let Some(Turn { job: Reverse(job), runnable, .. }) = turns.pop() {
             let Some((task, tries, executor)) = self.next_placement(&self.jobs[&job], &free) else {
                 continue;
             };
@@ -116,7 +116,9 @@ impl Ledger {
     fn open_attempt(&mut self, task: TaskKey, tries: Tries, executor: ExecutorId) {
         let id = AttemptId(self.new_id());
         self.set_task(task, None);
+        let now = self.now;
         let progress = &mut self.stage_mut(task).progress;
+        progress.last_started_at = Some(now);
         progress.cursor = progress.cursor.max(task.index + 1);
         progress.running += 1;
 
@@ -129,7 +131,23 @@ impl Ledger {
     }
 }
 
-/// A job's place in the queue: higher priority first, then fewest running, then oldest.
-fn turn(job: &Job, runnable: u32) -> Option<(i32, Reverse<u32>, Reverse<JobId>, u32)> {
-    (runnable > 0).then(|| (job.record.priority, Reverse(job.running()), Reverse(job.record.id), runnable))
+/// A job's place in the queue. The fields are compared in this order, and the greatest goes first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Turn {
+    priority: i32,
+    running: Reverse<u32>,
+    /// Without this, the oldest job would win every tie and keep a lone slot to itself.
+    last_started_at: Reverse<Option<Time>>,
+    job: Reverse<JobId>,
+    runnable: u32,
+}
+
+fn turn(job: &Job, runnable: u32) -> Option<Turn> {
+    (runnable > 0).then(|| Turn {
+        priority: job.record.priority,
+        running: Reverse(job.running()),
+        last_started_at: Reverse(job.stages.iter().filter_map(|stage| stage.progress.last_started_at).max()),
+        job: Reverse(job.record.id),
+        runnable,
+    })
 }

@@ -108,6 +108,7 @@ impl LockedGroup {
                 failed: row.failed.cast_unsigned(),
                 skipped: row.skipped.cast_unsigned(),
                 is_blocked: row.is_blocked,
+                last_started_at: row.last_started_at,
             },
         });
         Ok(query.fetch_all(&mut *self.transaction).await?)

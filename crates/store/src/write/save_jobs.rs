@@ -76,11 +76,11 @@ impl LockedGroup {
         sqlx::query!(
             "UPDATE stages
              SET cursor = new.cursor, running = new.running, succeeded = new.succeeded, failed = new.failed,
-                 skipped = new.skipped, is_blocked = new.is_blocked
+                 skipped = new.skipped, is_blocked = new.is_blocked, last_started_at = new.last_started_at
              FROM unnest(
                  $1::uuid[], $2::integer[], $3::integer[], $4::integer[], $5::integer[], $6::integer[],
-                 $7::integer[], $8::boolean[]
-             ) AS new (job_id, position, cursor, running, succeeded, failed, skipped, is_blocked)
+                 $7::integer[], $8::boolean[], $9::timestamptz[]
+             ) AS new (job_id, position, cursor, running, succeeded, failed, skipped, is_blocked, last_started_at)
              WHERE stages.job_id = new.job_id AND stages.position = new.position",
             &column(rows, |(job, _, _)| job.0),
             &column(rows, |(_, position, _)| position.cast_signed()),
@@ -89,7 +89,8 @@ impl LockedGroup {
             &column(rows, |(_, _, progress)| progress.succeeded.cast_signed()),
             &column(rows, |(_, _, progress)| progress.failed.cast_signed()),
             &column(rows, |(_, _, progress)| progress.skipped.cast_signed()),
-            &column(rows, |(_, _, progress)| progress.is_blocked)
+            &column(rows, |(_, _, progress)| progress.is_blocked),
+ column(rows, |(_, _, progress)| progress.last_started_at) as _
         )
         .execute(&mut *self.transaction)
         .await?;

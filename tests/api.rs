@@ -1,0 +1,8 @@
+mod datasets;
+mod document;
+mod errors;
+mod groups;
+mod jobs;
+mod queue;
+mod sync;
+mod tokens;

@@ -1,0 +1,38 @@
+use crate::harness::*;
+
+const COMMITTED: &str = include_str!("../../openapi/openapi.json");
+
+#[test]
+fn the_committed_document_is_what_the_handlers_declare() {
+    let is_current = slackwater::openapi_json().unwrap() == COMMITTED;
+    assert!(is_current, "run: cargo run -- openapi > openapi/openapi.json");
+}
+
+#[test]
+fn every_reference_in_the_document_resolves() {
+    let document: Value = serde_json::from_str(COMMITTED).unwrap();
+    let references: Vec<_> =
+        COMMITTED.split("\"$ref\": \"#").skip(1).map(|rest| rest.split('"').next().unwrap()).collect();
+    assert!(references.len() > 100);
+    assert_eq!(references.into_iter().find(|pointer| document.pointer(pointer).is_none()), None);
+}
+
+#[tokio::test]
+async fn the_docs_page_needs_nothing_from_elsewhere() {
+    let app = TestApp::start(&[]).await;
+    assert_eq!(
+        app.visit("/openapi.json").await.expect(200),
+        serde_json::from_str::<Value>(COMMITTED).unwrap()
+    );
+    assert_eq!(app.visit("/docs").await.header("location"), "/docs/");
+
+    let page = scraper::Html::parse_document(app.visit("/docs/").await.text());
+    let linked = scraper::Selector::parse("[src], [href]").unwrap();
+    let links: Vec<_> =
+        page.select(&linked).map(|node| node.attr("src").or(node.attr("href")).unwrap()).collect();
+    assert!(links.len() > 3);
+    for link in links {
+        app.visit(&format!("/docs/{}", link.trim_start_matches("./"))).await.expect(200);
+    }
+    assert!(app.visit("/docs/swagger-initializer.js").await.text().contains(r#""validatorUrl": "none""#));
+}

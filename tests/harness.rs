@@ -1,0 +1,54 @@
+//! What the tests are built from.
+
+mod api;
+mod app;
+mod database;
+mod gate;
+mod process;
+mod proxy;
+mod scripted;
+
+use std::time::{Duration, Instant};
+
+pub use api::{Api, Reply};
+pub use app::{ADMIN_TOKEN, TestApp, local_group};
+pub use database::{Database, postgres_binaries};
+pub use gate::Gate;
+pub use process::{BINARY, Process, files_under, is_alive, kill, processes_mentioning, slackwater};
+pub use proxy::Proxy;
+pub use scripted::Scripted;
+pub use serde_json::{Value, json};
+
+/// Only a failing test waits this long, so it can allow for a very busy machine.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Polls until `probe` gives something.
+pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = probe().await {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
+
+pub async fn until(what: &str, mut is_so: impl AsyncFnMut() -> bool) {
+    eventually(what, async || is_so().await.then_some(())).await;
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("{value} is not a string"))
+}
+
+/// One field of every item of a list, as a list.
+pub fn each(items: impl Into<Value>, field: &str) -> Value {
+    items.into().as_array().unwrap().iter().map(|item| item[field].clone()).collect()
+}
+
+/// Runs `work` from a `Drop`, which may itself be inside a runtime.
+fn block_on<T: Send>(work: impl Future<Output = T> + Send) -> T {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    std::thread::scope(|scope| scope.spawn(|| runtime().block_on(work)).join().unwrap())
+}

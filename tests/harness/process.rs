@@ -1,0 +1,134 @@
+//! Real processes.
+
+use std::{
+    fs::{self, File},
+    path::{Path, PathBuf},
+    process::{Child, Command, ExitStatus, Stdio},
+};
+
+use nix::{sys::signal::Signal, unistd::Pid};
+use tempfile::TempDir;
+
+use super::eventually;
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_slackwater");
+
+/// The command, free of the settings of whoever runs the tests.
+pub fn slackwater(arguments: &[&str]) -> Command {
+    let mut command = Command::new(BINARY);
+    for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("SLACKWATER_")) {
+        command.env_remove(name);
+    }
+    command.args(arguments).stdin(Stdio::null());
+    command
+}
+
+/// Killed when dropped. If the test is failing, its log is shown.
+pub struct Process {
+    child: Child,
+    output: TempDir,
+}
+
+impl Process {
+    pub fn spawn(command: &mut Command) -> Self {
+        let output = tempfile::tempdir().unwrap();
+        let file = |name| File::create(output.path().join(name)).unwrap();
+        Self { child: command.stdout(file("stdout")).stderr(file("stderr")).spawn().unwrap(), output }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn stdout(&self) -> String {
+        fs::read_to_string(self.output.path().join("stdout")).unwrap()
+    }
+
+    pub fn stderr(&self) -> String {
+        fs::read_to_string(self.output.path().join("stderr")).unwrap()
+    }
+
+    /// Waits for a whole line of standard output that has `start` in it, and returns what follows.
+    pub async fn says(&mut self, start: &str) -> String {
+        eventually(&format!("it says {start:?}"), async || {
+            let ended = self.child.try_wait().unwrap();
+            let said = self
+                .stdout()
+                .split_once(start)
+                .and_then(|(_, rest)| Some(rest.split_once('\n')?.0.to_owned()));
+            assert!(said.is_some() || ended.is_none(), "it ended with {ended:?}");
+            said
+        })
+        .await
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(self.pid(), signal);
+    }
+
+    pub async fn exit(&mut self) -> ExitStatus {
+        eventually("the process exits", async || self.child.try_wait().unwrap()).await
+    }
+
+    pub fn kill(&mut self) {
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
+    }
+
+    /// The one line with which it refuses to start.
+    pub async fn refusal(command: &mut Command) -> String {
+        let mut process = Self::spawn(command);
+        assert_eq!(process.exit().await.code(), Some(1));
+        let said = process.stderr();
+        assert_eq!((said.lines().count(), process.stdout().as_str()), (1, ""), "{said}");
+        said
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+        if std::thread::panicking() {
+            let log = self.stderr();
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!(
+                "--- log of process {}\n{}",
+                self.pid(),
+                lines[lines.len().saturating_sub(60)..].join("\n")
+            );
+        }
+    }
+}
+
+pub fn kill(pid: u32, signal: Signal) {
+    nix::sys::signal::kill(Pid::from_raw(pid.cast_signed()), signal).unwrap();
+}
+
+/// A zombie is dead: in a container, nobody may ever wait for an orphan.
+pub fn is_alive(pid: u32) -> bool {
+    match fs::read_to_string(format!("/proc/{pid}/stat")) {
+        Ok(stat) => !stat.contains(") Z "),
+        Err(_) => nix::sys::signal::kill(Pid::from_raw(pid.cast_signed()), None).is_ok(),
+    }
+}
+
+/// The processes whose environment or working directory is under `dir`. Only Linux can tell.
+pub fn processes_mentioning(dir: &Path) -> Vec<u32> {
+    let pids = fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let mentions = |pid: &u32| {
+        let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+        String::from_utf8_lossy(&environment).contains(dir.to_str().unwrap())
+            || fs::read_link(format!("/proc/{pid}/cwd")).is_ok_and(|cwd| cwd.starts_with(dir))
+    };
+    pids.filter(mentions).collect()
+}
+
+/// Files may come and go meanwhile.
+pub fn files_under(dir: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
+    entries.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
+}

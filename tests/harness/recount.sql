@@ -1,0 +1,30 @@
+SELECT format('stage %s of job %s counts %s', position, job_id, (running, succeeded, failed, skipped))
+FROM stages, LATERAL (
+    SELECT count(*) FILTER (WHERE record ->> 'state' = 'failed') AS failed_rows,
+           count(*) FILTER (WHERE record ->> 'state' = 'skipped') AS skipped_rows,
+           count(*) FILTER (WHERE index < cursor) AS rows_below_cursor,
+           (SELECT count(*) FROM open_attempts WHERE job_id = stages.job_id AND stage = position) AS open_rows
+    FROM tasks WHERE job_id = stages.job_id AND stage = position
+) AS counted
+WHERE (running, succeeded, failed, skipped) <> (open_rows, cursor - open_rows - rows_below_cursor, failed_rows, skipped_rows)
+
+UNION ALL
+SELECT format('executor %s counts %s', id, (running, partitions, bytes))
+FROM executors
+WHERE running <> (SELECT count(*) FROM open_attempts WHERE executor_id = executors.id)
+    OR (partitions, bytes) <> (SELECT count(*), coalesce(sum(bytes), 0)::bigint FROM copies WHERE executor_id = executors.id)
+
+UNION ALL
+SELECT format('dataset %s counts %s', id, (registered, bytes))
+FROM datasets
+WHERE (registered::bigint, bytes) <> (
+    SELECT count(*), coalesce(sum(bytes), 0)::bigint
+    FROM (SELECT DISTINCT index, version, bytes FROM copies WHERE dataset_id = datasets.id) AS partitions
+)
+
+UNION ALL
+SELECT format('attempt %s is open in a job that has ended', open_attempts.id)
+FROM open_attempts JOIN jobs ON jobs.id = job_id WHERE state <> 'running'
+
+UNION ALL
+SELECT DISTINCT format('job %s has items but no row', job_id) FROM stage_items WHERE job_id NOT IN (SELECT id FROM jobs)

@@ -1,0 +1,3 @@
+mod download;
+mod lifecycle;
+mod refusals;
