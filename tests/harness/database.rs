@@ -21,8 +21,9 @@ static CLUSTER: LazyLock<(String, PathBuf)> = LazyLock::new(|| {
     std::thread::spawn(move || {
         block_on(async {
             let (dir, _lock) = (0..).find_map(claim_directory).unwrap();
-            let postgres =
-                PrivatePostgres::start(&dir, &Options::default(), &["max_connections=500"]).await.unwrap();
+            let options =
+                Options { postgres_path: std::env::var_os("SLACKWATER_POSTGRES_PATH"), ..Options::default() };
+            let postgres = PrivatePostgres::start(&dir, &options, &["max_connections=500"]).await.unwrap();
             let mut admin = PgConnection::connect(postgres.url()).await.unwrap();
             let left_over = sqlx::query_scalar::<_, String>(
                 "SELECT datname::text FROM pg_database WHERE datname ~ '^test_'",

@@ -209,7 +209,11 @@ impl Walk<'_> {
     }
 }
 
-fn check_integer(schema: &Value, value: &Value) -> Result<(), String> {
+fn check_integer(schema: &Value, value: &mut Value) -> Result<(), String> {
+    // To JSON Schema 16.0 is an integer, and some programs write it so; to serde it is not.
+    if let Some(number) = value.as_f64().filter(|number| value.is_f64() && number.fract() == 0.0) {
+        *value = json!(number as i64);
+    }
     let minimum = schema["minimum"].as_i64().unwrap_or(i32::MIN.into());
     let maximum = schema["maximum"].as_i64().unwrap_or(i32::MAX.into());
     match value.as_i64() {

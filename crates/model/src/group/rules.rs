@@ -136,7 +136,7 @@ mod tests {
     #[test]
     fn the_edges_of_each_rule_are_allowed() {
         let edges = json!({
-            "min_parallelism": 8, "executor_parallelism": 8, "surplus_idle_timeout": "NEVER",
+            "min_parallelism": 8, "executor_parallelism": 8.0, "surplus_idle_timeout": "NEVER",
             "executor_idle_timeout": "30s", "sustained_backlog_timeout": "15s",
         });
         assert_eq!(enabled_with(edges), [""; 0]);
