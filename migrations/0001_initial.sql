@@ -58,6 +58,7 @@ CREATE TABLE executors (
     launcher_version bigint NOT NULL,
     data_url text,
     can_copy boolean NOT NULL,
+    copy_paused_until timestamptz,
     disk_free_bytes bigint,
     seq bigint NOT NULL,
     heartbeat_timeout_ms bigint NOT NULL,
@@ -97,6 +98,7 @@ CREATE TABLE jobs (
     fingerprint text,
     created_at timestamptz NOT NULL,
     finished_at timestamptz,
+    short_of_disk_since timestamptz,
     CHECK ((state = 'running') = (finished_at IS NULL)),
     CHECK ((state = 'failed') = (error IS NOT NULL))
 );
@@ -183,12 +185,15 @@ CREATE TABLE datasets (
     state text NOT NULL CHECK (state IN ('filling', 'complete', 'releasing', 'released')),
     total integer NOT NULL CHECK (total > 0),
     registered integer NOT NULL CHECK (registered BETWEEN 0 AND total),
+    released integer NOT NULL CHECK (released BETWEEN 0 AND total),
     bytes bigint NOT NULL,
     created_at timestamptz NOT NULL,
     expires_at timestamptz,
+    ttl text,
     release_reason text,
+    release_detail text,
     released_at timestamptz,
-    CHECK (state <> 'complete' OR registered = total),
+    CHECK (state <> 'complete' OR registered + released = total),
     CHECK (state IN ('filling', 'complete') OR release_reason IS NOT NULL),
     CHECK ((state = 'released') = (released_at IS NOT NULL)),
     CHECK (state <> 'released' OR registered = 0)
@@ -201,12 +206,31 @@ CREATE TABLE copies (
     dataset_id text COLLATE "C" NOT NULL,
     index integer NOT NULL,
     executor_id uuid NOT NULL,
+    -- An incoming copy is yet to be fetched; a doomed one is of a released partition.
+    state text NOT NULL CHECK (state IN ('held', 'incoming', 'doomed')),
     version uuid,
     bytes bigint NOT NULL CHECK (bytes >= 0),
     sha256 text,
     PRIMARY KEY (dataset_id, index, executor_id)
 );
 CREATE INDEX copies_by_executor ON copies (executor_id, dataset_id);
+
+-- Partitions of a live dataset that were released one by one, so that they do not count as lost.
+CREATE TABLE released_partitions (
+    dataset_id text COLLATE "C" NOT NULL,
+    index integer NOT NULL,
+    state text NOT NULL CHECK (state IN ('pending', 'done')),
+    PRIMARY KEY (dataset_id, index)
+);
+
+CREATE TABLE holds (
+    id uuid PRIMARY KEY,
+    dataset_id text COLLATE "C" NOT NULL REFERENCES datasets,
+    owner text NOT NULL,
+    is_read boolean NOT NULL,
+    expires_at timestamptz NOT NULL
+);
+CREATE INDEX holds_by_dataset ON holds (dataset_id, id);
 
 CREATE TABLE events (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,

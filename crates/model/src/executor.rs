@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Document, Duration, ExecutorId, Faults, Time};
+use crate::{DatasetId, Document, Duration, ExecutorId, Faults, Time, limits};
 
 /// A process with slots for tasks. It is never restarted.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -76,4 +76,56 @@ impl Document for DrainRequest {
     fn check(&self, faults: &mut Faults) {
         faults.positive("timeout", self.timeout);
     }
+}
+
+/// Executors to drain together, so that none is handed another's data. Give `host` or `executors`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct JointDrainRequest {
+    /// Every executor that registered with this host, in any group.
+    pub host: Option<String>,
+    pub executors: Option<Vec<ExecutorId>>,
+    /// When to force the drains; each group's `drain_timeout` if left out.
+    pub timeout: Option<Duration>,
+}
+
+impl Document for JointDrainRequest {
+    fn check(&self, faults: &mut Faults) {
+        faults.positive("timeout", self.timeout);
+        match (&self.host, &self.executors) {
+            _ if faults.has("host") || faults.has("executors") => {}
+            (Some(_), Some(_)) => faults.add("executors", "cannot be given together with `host`"),
+            (None, None) => faults.add("host", "is required unless there are `executors`"),
+            (None, Some(ids)) if !(1..=limits::PAGE as usize).contains(&ids.len()) => {
+                faults.add("executors", format!("must list 1 to {} executors", limits::PAGE));
+            }
+            _ => {}
+        }
+    }
+}
+
+/// What draining some executors together comes to, as things stand.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct JointDrain {
+    pub dry_run: bool,
+    /// All of `executors` in one sentence.
+    pub summary: String,
+    pub executors: Vec<DrainForecast>,
+}
+
+/// What one executor's drain comes to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct DrainForecast {
+    pub id: ExecutorId,
+    pub name: String,
+    pub group: String,
+    /// Its running tasks, which are interrupted unless they finish before the deadline.
+    pub interrupted_tasks: u32,
+    /// Last copies that a peer will take.
+    pub moved_partitions: u64,
+    pub moved_bytes: u64,
+    /// Last copies that no peer can take. They are lost at the deadline, unless released before.
+    pub lost_partitions: u64,
+    pub lost_bytes: u64,
+    pub lost_datasets: Vec<DatasetId>,
 }

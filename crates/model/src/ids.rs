@@ -48,6 +48,11 @@ uuid_id!(
     TokenId
 );
 
+uuid_id!(
+    /// Names a hold.
+    HoldId
+);
+
 /// Names a dataset. Always safe as one path segment, in a URL or on disk.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct DatasetId(Arc<str>);

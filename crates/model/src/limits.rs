@@ -39,6 +39,14 @@ pub const LAUNCHES_AT_ONCE: u32 = 1000;
 pub const COPIES_PER_EXECUTOR: usize = 250_000;
 /// One partition; a dataset of the most tasks still sums to a `bigint`.
 pub const PARTITION_BYTES: u64 = 512 << 30;
+/// With less free space than this an executor is short of disk: a task's output would hardly fit.
+pub const MIN_FREE_BYTES: u64 = 16 << 20;
+/// Unreleased datasets of one group, beyond which no new one may be reported; a round looks at all.
+pub const DATASETS: usize = 100_000;
+/// Holds on one dataset, reads in flight included.
+pub const HOLDS: usize = 10_000;
+/// Hand-offs in one answer to a sync; each is a download.
+pub const COPIES_PER_ANSWER: usize = 256;
 /// Deletions in one answer to a sync; the rest follow in later ones.
 pub const DELETIONS_PER_ANSWER: usize = 5000;
 /// The tail of an attempt's standard error that is kept.

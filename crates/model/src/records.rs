@@ -31,11 +31,20 @@ pub struct Records {
     pub group: GroupRecord,
     pub executors: Vec<ExecutorRecord>,
     pub attempts: Vec<OpenAttempt>,
+    pub jobs: JobRecords,
+    pub copies: Vec<(CopyKey, CopyRecord)>,
+    pub released_partitions: Vec<(PartitionKey, PartitionRelease)>,
+    pub holds: Vec<HoldRecord>,
+}
+
+/// Jobs with all that belongs to them. Stages are in order of position.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct JobRecords {
     pub jobs: Vec<JobRecord>,
     pub stages: Vec<StageRecord>,
     pub tasks: Vec<(TaskKey, TaskRecord)>,
+    /// Their datasets, released or not, and every other unreleased one of the group.
     pub datasets: Vec<DatasetRecord>,
-    pub copies: Vec<(CopyKey, Content)>,
 }
 
 /// What one transaction changed, besides the group's own row. `None` deletes a row.
@@ -52,7 +61,9 @@ pub struct Changes {
     pub stages: Vec<(JobId, u32, StageProgress)>,
     pub tasks: BTreeMap<TaskKey, Option<TaskRecord>>,
     pub datasets: Vec<DatasetRecord>,
-    pub copies: BTreeMap<CopyKey, Option<Content>>,
+    pub copies: BTreeMap<CopyKey, Option<CopyRecord>>,
+    pub released_partitions: BTreeMap<PartitionKey, Option<PartitionRelease>>,
+    pub holds: BTreeMap<HoldId, Option<HoldRecord>>,
     pub events: Vec<NewEvent>,
 }
 
@@ -108,6 +119,8 @@ pub struct ExecutorRecord {
     pub launcher_version: i64,
     pub data_url: Option<String>,
     pub can_copy: bool,
+    /// After a hand-off to it has failed, it gets no other before this.
+    pub copy_paused_until: Option<Time>,
     pub disk_free_bytes: Option<u64>,
     pub seq: u64,
     /// Fixed when it registers, since it is told its interval only then.
@@ -182,6 +195,8 @@ pub struct JobRecord {
     pub fingerprint: Option<Checksum>,
     pub created_at: Time,
     pub finished_at: Option<Time>,
+    /// Since when only a lack of disk has kept it from running.
+    pub short_of_disk_since: Option<Time>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -294,12 +309,54 @@ pub struct DatasetRecord {
     pub state: DatasetState,
     pub total: u32,
     pub registered: u32,
+    pub released: u32,
     pub bytes: u64,
     pub created_at: Time,
+    /// On a reported dataset that is still filling, the end of its `completion_timeout`.
     pub expires_at: Option<Time>,
+    /// Takes the place of the job's or the group's, once the dataset starts to age.
+    pub ttl: Option<Lifetime>,
     /// On a live dataset, a release that is pending.
     pub release_reason: Option<ReleaseReason>,
+    pub release_detail: Option<String>,
     pub released_at: Option<Time>,
+}
+
+impl DatasetRecord {
+    pub fn new(id: DatasetId, total: u32, created_at: Time) -> Self {
+        Self {
+            id,
+            job: None,
+            stage: None,
+            state: DatasetState::Filling,
+            total,
+            registered: 0,
+            released: 0,
+            bytes: 0,
+            created_at,
+            expires_at: None,
+            ttl: None,
+            release_reason: None,
+            release_detail: None,
+            released_at: None,
+        }
+    }
+}
+
+pub type PartitionKey = (DatasetId, u32);
+
+text_enum! {
+    /// The release of a single partition.
+    PartitionRelease {
+        Pending = "pending",
+        Done = "done",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct HoldRecord {
+    pub dataset: DatasetId,
+    pub hold: Hold,
 }
 
 text_enum! {
@@ -317,6 +374,22 @@ pub struct CopyKey {
     pub dataset: DatasetId,
     pub index: u32,
     pub executor: ExecutorId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct CopyRecord {
+    pub state: CopyState,
+    pub content: Content,
+}
+
+text_enum! {
+    CopyState {
+        Held = "held",
+        /// The executor is to fetch it from a draining peer.
+        Incoming = "incoming",
+        /// Its partition was released, and the executor has yet to confirm that it is deleted.
+        Doomed = "doomed",
+    }
 }
 
 /// What every copy of a partition contains.

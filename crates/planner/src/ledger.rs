@@ -6,13 +6,18 @@
 
 mod assign;
 mod attempts;
-mod data;
+mod copies;
 mod drains;
 mod executors;
 mod group;
+mod hand_off;
+mod holds;
 mod jobs;
 mod keeper;
 mod orders;
+mod release;
+mod reports;
+mod retry;
 mod state;
 mod submit;
 mod sync;
@@ -20,10 +25,11 @@ mod sync;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use orders::{Orders, Start};
+pub use reports::KnownDatasets;
 use slackwater_model::{
     DatasetId, DatasetState, Duration, ExecutorId, ExecutorState, GroupSettings, JobId, JobState,
     SyncRequest, Time,
-    records::{Changes, ExecutorRecord, GroupRecord, HostId, NewEvent, Records},
+    records::{Changes, ExecutorRecord, GroupRecord, HoldRecord, HostId, JobRecords, NewEvent, Records},
 };
 use state::{Dataset, Executor, Job, Stage, Tracked};
 pub use submit::{Idempotency, Submission};
@@ -77,11 +83,45 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn load(records: Records, server: Server) -> Self {
-        let mut executors: BTreeMap<_, _> =
-            records.executors.into_iter().map(|r| (r.id, Executor::new(r))).collect();
-        let mut jobs: BTreeMap<_, _> = records.jobs.into_iter().map(|r| (r.id, Job::new(r))).collect();
-        let mut datasets: BTreeMap<_, _> =
-            records.datasets.into_iter().map(|r| (r.id.clone(), Dataset::new(r))).collect();
+        let executors = records.executors.into_iter().map(|record| (record.id, Executor::new(record)));
+        let mut ledger = Self {
+            server,
+            settings: records.group.spec.effective(),
+            now: records.group.served_at,
+            group: records.group,
+            executors: Tracked::new(executors.collect()),
+            jobs: Tracked::new(BTreeMap::new()),
+            datasets: Tracked::new(BTreeMap::new()),
+            next_id: 0,
+            changes: Changes::default(),
+            unsettled: BTreeSet::new(),
+            is_stirred: false,
+        };
+        ledger.recall(records.jobs);
+        for attempt in records.attempts {
+            ledger.executors.edit(&attempt.executor).attempts.insert(attempt.id, attempt);
+        }
+        for (key, copy) in records.copies {
+            ledger.index_copy(&key, copy);
+        }
+        for ((dataset, index), release) in records.released_partitions {
+            ledger.datasets.edit(&dataset).set_partition_release(index, Some(release));
+        }
+        for HoldRecord { dataset, hold } in records.holds {
+            ledger.datasets.edit(&dataset).holds.insert(hold.id, hold);
+        }
+        // Loading is no change.
+        ledger.executors.take_changed();
+        ledger.jobs.take_changed();
+        ledger.datasets.take_changed();
+        ledger
+    }
+
+    /// Adds the jobs and datasets that the ledger does not hold. What has ended is let go again
+    /// when the transaction finishes.
+    pub fn recall(&mut self, records: JobRecords) {
+        let unknown = records.jobs.into_iter().filter(|record| !self.jobs.contains_key(&record.id));
+        let mut jobs: BTreeMap<_, _> = unknown.map(|record| (record.id, Job::new(record))).collect();
         for stage in records.stages {
             jobs.entry(stage.job)
                 .and_modify(|job| job.stages.push(Stage::new(stage.definition, stage.progress)));
@@ -91,27 +131,13 @@ impl Ledger {
                 job.stages[key.stage as usize].set_task(key.index, Some(task));
             });
         }
-        for attempt in records.attempts {
-            executors.entry(attempt.executor).and_modify(|executor| {
-                executor.attempts.insert(attempt.id, attempt);
-            });
+        for (id, job) in jobs {
+            self.jobs.insert(id, job);
         }
-        for (key, content) in records.copies {
-            executors.entry(key.executor).and_modify(|executor| executor.hold(&key, content.bytes));
-            datasets.entry(key.dataset.clone()).and_modify(|dataset| dataset.add_holder(&key, content));
-        }
-        Self {
-            server,
-            settings: records.group.spec.effective(),
-            now: records.group.served_at,
-            group: records.group,
-            executors: Tracked::new(executors),
-            jobs: Tracked::new(jobs),
-            datasets: Tracked::new(datasets),
-            next_id: 0,
-            changes: Changes::default(),
-            unsettled: BTreeSet::new(),
-            is_stirred: false,
+        for record in records.datasets {
+            if !self.datasets.contains_key(&record.id) {
+                self.datasets.insert(record.id.clone(), Dataset::new(record));
+            }
         }
     }
 
@@ -233,5 +259,19 @@ impl Ledger {
     fn round_now(&mut self) {
         self.is_stirred = true;
         self.group.next_round_at = self.group.next_round_at.min(self.now);
+    }
+}
+
+#[cfg(test)]
+impl Ledger {
+    /// Everything that must be the same after saving and loading.
+    pub(crate) fn lasting_state(mut self) -> String {
+        for id in self.executors.keys_where(|_| true) {
+            self.executors.untracked_mut(&id).record = self.executors[&id].current_record();
+        }
+        for id in self.datasets.keys_where(|_| true) {
+            self.datasets.untracked_mut(&id).record = self.datasets[&id].current_record();
+        }
+        format!("{:?}", (self.group, self.executors, self.jobs, self.datasets))
     }
 }

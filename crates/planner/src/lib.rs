@@ -8,4 +8,6 @@ pub mod scaling;
 #[cfg(test)]
 mod tests;
 
-pub use ledger::{EXECUTOR, Idempotency, KEEPER, Ledger, Orders, Receipt, Server, Start, Submission};
+pub use ledger::{
+    EXECUTOR, Idempotency, KEEPER, KnownDatasets, Ledger, Orders, Receipt, Server, Start, Submission,
+};

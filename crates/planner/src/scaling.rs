@@ -3,9 +3,10 @@
 mod drains;
 mod explain;
 mod grow;
+mod peers;
 mod shrink;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use slackwater_model::{
     AllocationPolicy, ExecutorId, ExecutorState, Origin, Time,
@@ -20,6 +21,10 @@ pub struct Snapshot {
     /// Ready tasks that more slots could really run.
     pub backlog: u64,
     pub is_paused: bool,
+    /// What `backlog` would be if the group were not paused.
+    pub paused_backlog: u64,
+    /// Whether an idle executor may hand off its data in order to leave.
+    pub moves_idle_data: bool,
     /// A running job has a stage that has not opened yet.
     pub has_stages_to_come: bool,
 }
@@ -41,6 +46,12 @@ pub struct ExecutorView {
     pub live_bytes: u64,
     /// While it drains, its live partitions that no active executor has.
     pub last_copies: u64,
+    /// The size of those last copies that could be moved but have nowhere to go yet, if there are any.
+    pub unplaced_bytes: Option<u64>,
+    /// Whether its copies can be fetched, and so moved.
+    pub serves_data: bool,
+    /// How much it can be handed, if it takes hand-offs.
+    pub room_bytes: Option<u64>,
 }
 
 impl ExecutorView {
@@ -59,6 +70,9 @@ impl ExecutorView {
             live_partitions: 0,
             live_bytes: 0,
             last_copies: 0,
+            unplaced_bytes: None,
+            serves_data: true,
+            room_bytes: Some(u64::MAX),
         }
     }
 
@@ -92,6 +106,8 @@ pub struct Plan {
     pub memory: KeeperMemory,
     /// When a timer runs out, so that the same snapshot could give another plan.
     pub look_again_at: Option<Time>,
+    /// Who should take the data of draining executors, the likeliest to stay first.
+    pub receivers: Vec<ExecutorId>,
     /// Why the group has its size.
     pub explanation: String,
     /// Why each executor is still there. These hold no countdown, so they rarely need storing again.
@@ -100,16 +116,17 @@ pub struct Plan {
 
 /// Decides one round.
 pub fn plan(snapshot: Snapshot, memory: KeeperMemory, policy: &AllocationPolicy, now: Time) -> Plan {
-    let mut round = Round { snapshot, policy, now, plan: Plan { memory, ..Plan::default() } };
+    let mut round =
+        Round { snapshot, policy, now, spares: BTreeSet::new(), plan: Plan { memory, ..Plan::default() } };
 
     round.advance_drains();
     let growth = if policy.enabled {
         round.begin_required_drains();
         let load = round.load();
-        let idle = round.idle_executors();
-        let growth = round.scale_up(load);
+        let idle = round.observe_idleness();
+        let growth = round.scale_up(load).or_else(|| round.launch_peer());
         if growth.is_none() {
-            round.scale_down(idle);
+            round.scale_down(&idle);
         }
         growth
     } else {
@@ -117,6 +134,7 @@ pub fn plan(snapshot: Snapshot, memory: KeeperMemory, policy: &AllocationPolicy,
         None
     };
 
+    round.choose_receivers();
     round.explain(growth);
     round.plan
 }
@@ -126,6 +144,8 @@ struct Round<'a> {
     snapshot: Snapshot,
     policy: &'a AllocationPolicy,
     now: Time,
+    /// Idle executors that are not due to leave for their full idle timeout.
+    spares: BTreeSet<ExecutorId>,
     plan: Plan,
 }
 

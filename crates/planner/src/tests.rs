@@ -1,6 +1,8 @@
+mod data_properties;
 mod recorded;
 mod scaling_properties;
 mod scaling_rules;
+mod world;
 
 use slackwater_model::{AllocationPolicy, AllocationSpec, Duration, ExecutorId, Time};
 

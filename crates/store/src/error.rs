@@ -1,5 +1,7 @@
 //! What a database error means to a caller. The only place that knows SQLSTATE codes.
 
+use sqlx::postgres::{PgDatabaseError, PgSeverity};
+
 pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Debug, thiserror::Error)]
@@ -8,8 +10,8 @@ pub enum Error {
     #[error("the database is unavailable: {0}")]
     Unavailable(sqlx::Error),
     /// A unique key was taken by someone else. Nothing was committed.
-    #[error("{0}")]
-    Duplicate(sqlx::Error),
+    #[error("another transaction took the same key")]
+    Duplicate,
     /// The statement was wrong, which is a bug. Nothing was committed.
     #[error("{0}")]
     Refused(sqlx::Error),
@@ -18,19 +20,22 @@ pub enum Error {
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
         use sqlx::Error::{Database, Io, PoolClosed, PoolTimedOut, Protocol, Tls, WorkerCrashed};
-        let code = match &error {
+        let refusal = match &error {
             Io(_) | Tls(_) | Protocol(_) | PoolTimedOut | PoolClosed | WorkerCrashed => {
                 return Self::Unavailable(error);
             }
-            Database(database) => database.code().unwrap_or_default().into_owned(),
+            Database(database) => database.downcast_ref::<PgDatabaseError>(),
             _ => return Self::Refused(error),
         };
-        // Connection, read-only or idle transaction, authorization, missing database, rollback,
-        // resources, lock timeout, shutdown or statement timeout, system.
-        const UNAVAILABLE: [&str; 10] = ["08", "25006", "25P03", "28", "3D", "40", "53", "55P03", "57", "58"];
-        match code.as_str() {
-            "23505" => Self::Duplicate(error),
-            code if UNAVAILABLE.iter().any(|prefix| code.starts_with(prefix)) => Self::Unavailable(error),
+        // Whatever its code, a fatal error ends the connection, or is why there never was one.
+        let is_fatal = matches!(refusal.severity(), PgSeverity::Fatal | PgSeverity::Panic);
+        // Connection, read-only after a failover, rollback, resources, lock timeout, statement timeout, system.
+        const UNAVAILABLE: [&str; 7] = ["08", "25006", "40", "53", "55P03", "57", "58"];
+        match refusal.code() {
+            "23505" => Self::Duplicate,
+            code if is_fatal || UNAVAILABLE.iter().any(|prefix| code.starts_with(prefix)) => {
+                Self::Unavailable(error)
+            }
             _ => Self::Refused(error),
         }
     }

@@ -15,8 +15,8 @@ pub use connect::{ConnectError, MIN_POSTGRES_VERSION, is_accepting};
 pub use error::{Error, Result};
 pub use hints::Hints;
 pub use read::{
-    AttemptDetails, DatasetFilter, EventFilter, ExecutorFilter, GroupHead, InGroup, Listing, StoredGroup,
-    TaskFilter,
+    AttemptDetails, DatasetFilter, EventFilter, ExecutorFilter, GroupHead, InGroup, Listing, PartitionStatus,
+    StoredGroup, TaskFilter,
 };
 pub use sqlx::postgres::PgConnectOptions as ConnectOptions;
 pub use tokens::SecretHash;

@@ -7,7 +7,7 @@ mod groups;
 mod jobs;
 mod tasks;
 
-pub use datasets::DatasetFilter;
+pub use datasets::{DatasetFilter, PartitionStatus};
 pub use events::EventFilter;
 pub use executors::ExecutorFilter;
 pub use groups::{GroupHead, StoredGroup};

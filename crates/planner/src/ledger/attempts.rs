@@ -39,7 +39,7 @@ impl Ledger {
         }
     }
 
-    /// Applies a reported result. Returns false if the attempt is not open, and so was ignored.
+    /// Applies a reported result. Returns false if its output, should it have one, does not count.
     pub(super) fn apply_result(&mut self, executor: ExecutorId, finished: &FinishedAttempt) -> bool {
         let Some(&attempt) = self.executors[&executor].attempts.get(&finished.attempt) else { return false };
         let definition = self.stage(attempt.task).definition.clone();
@@ -61,9 +61,10 @@ impl Ledger {
             ReportedOutcome::Interrupted => AttemptOutcome::Interrupted,
             ReportedOutcome::InputLost => AttemptOutcome::InputLost,
         };
-        if let (AttemptOutcome::Succeeded, Some(dataset), Some(output)) =
-            (outcome, &definition.dataset, output)
-        {
+        // The dataset may have been released by force earlier in this transaction.
+        let dataset = definition.dataset.as_ref().filter(|dataset| self.datasets[*dataset].is_live());
+        let kept = dataset.zip(output).filter(|_| outcome == AttemptOutcome::Succeeded);
+        if let Some((dataset, output)) = kept {
             let content = Content { version: Some(id), bytes: output.bytes, sha256: output.sha256 };
             self.add_copy(CopyKey { dataset: dataset.clone(), index: attempt.task.index, executor }, content);
         }
@@ -74,7 +75,7 @@ impl Ledger {
             }
             None => self.end_attempt(executor, id, outcome, error, log),
         }
-        true
+        kept.is_some()
     }
 
     /// Closes an attempt, if it is still open, and decides what becomes of its task.
@@ -86,7 +87,11 @@ impl Ledger {
         error: Option<String>,
         log: Option<String>,
     ) {
-        let reason = error.clone().unwrap_or_else(|| outcome.to_string());
+        let mut reason = error.clone().unwrap_or_else(|| outcome.to_string());
+        // A pointer and not the log itself, which a viewer may not read.
+        if log.as_ref().is_some_and(|log| !log.is_empty()) {
+            reason += &format!("; see /attempts/{id}/log");
+        }
         let Some(OpenAttempt { task, tries, .. }) = self.close_attempt(executor, id, outcome, error, log)
         else {
             return;

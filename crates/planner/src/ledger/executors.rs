@@ -75,6 +75,7 @@ impl Ledger {
             launcher_version: self.group.launcher_version,
             data_url: None,
             can_copy: false,
+            copy_paused_until: None,
             disk_free_bytes: None,
             seq: 0,
             heartbeat_timeout: self.server.heartbeat_timeout,
@@ -207,7 +208,8 @@ impl Ledger {
         let why = text::clean_head(why.trim_end_matches('.'), limits::ERROR_BYTES);
         let executor = self.executors.edit(&id);
         let attempts: Vec<_> = executor.attempts.keys().copied().collect();
-        let copies: Vec<_> = executor.copy_keys().collect();
+        let incoming = executor.incoming.keys().map(|(dataset, index)| executor.key(dataset, *index));
+        let copies: Vec<_> = incoming.chain(executor.copy_keys()).collect();
         let record = &mut executor.record;
         (record.state, record.gone_reason) = (ExecutorState::Stopping, Some(reason));
         (record.drain_cause, record.deadline) = (None, Some(self.now + limits::OUTAGE));

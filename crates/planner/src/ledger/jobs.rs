@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use slackwater_model::{
-    AttemptOutcome, DatasetId, Duration, InputMode, JobId, JobState, Problem,
-    records::{NewEvent, ReleaseReason, StageInput, TaskKey, TaskRecord, Tries},
+    AttemptOutcome, DatasetId, Duration, ExecutorState, InputMode, JobId, JobState, Problem,
+    records::{NewEvent, StageInput, TaskKey, TaskRecord, Tries},
     text::count,
 };
 
@@ -50,6 +50,30 @@ impl Ledger {
         }
     }
 
+    /// Fails the jobs that nothing but a lack of disk has kept from running for `drain_timeout`.
+    pub(super) fn fail_jobs_short_of_disk(&mut self) {
+        let mut active =
+            self.executors.values().filter(|e| e.record.state == ExecutorState::Active).peekable();
+        let is_short =
+            !self.settings.paused && active.peek().is_some() && active.all(|e| e.is_short_of_disk());
+        let (now, patience) = (self.now, self.settings.dynamic_allocation.drain_timeout);
+        for id in self.jobs.keys_where(|job| is_short || job.record.short_of_disk_since.is_some()) {
+            let job = self.jobs.edit(&id);
+            let is_blocked = is_short && job.running() == 0 && job.runnable(now) > 0 && {
+                let mut open = job.stages.iter().filter(|stage| job.is_open(stage) && !stage.is_settled());
+                open.all(|stage| stage.definition.dataset.is_some())
+            };
+            let since = is_blocked.then(|| job.record.short_of_disk_since.unwrap_or(now));
+            job.is_record_changed |= std::mem::replace(&mut job.record.short_of_disk_since, since) != since;
+            if since.is_some_and(|since| since + patience <= now) && self.is_running(id) {
+                self.doom_job(
+                    id,
+                    format!("every executor has been short of disk for {patience}; release data or add disk"),
+                );
+            }
+        }
+    }
+
     /// With `on_failure: continue`, passes failures on to the tasks that would have read their output.
     fn skip_what_cannot_run(&mut self, job: JobId) {
         for position in 0..self.jobs[&job].stages.len() {
@@ -83,7 +107,9 @@ impl Ledger {
         for position in (0..self.jobs[&job].stages.len() as u32).rev() {
             let Some((dataset, lost)) = self.lost_and_needed(&self.jobs[&job], position) else { continue };
             let inputs = &self.jobs[&job].stages[position as usize].definition.inputs;
-            let is_released = |id| !self.datasets.get(id).is_some_and(|dataset| dataset.is_live());
+            let is_released = |id| {
+                !self.datasets.get(id).is_some_and(|dataset| dataset.is_live() && dataset.released.is_empty())
+            };
             if let Some(input) =
                 inputs.iter().find(|input| input.stage.is_none() && is_released(&input.dataset))
             {
@@ -110,8 +136,7 @@ impl Ledger {
     fn lost_and_needed(&self, job: &Job, position: u32) -> Option<(DatasetId, Vec<u32>)> {
         let stage = &job.stages[position as usize];
         let dataset = self.datasets.get(stage.definition.dataset.as_ref()?)?;
-        let available = if dataset.is_live() { dataset.partitions.len() as u32 } else { 0 };
-        if available >= stage.progress.succeeded {
+        if dataset.accounted_for() >= stage.progress.succeeded {
             return None;
         }
         let is_result = readers(job, position).next().is_none();
@@ -128,7 +153,7 @@ impl Ledger {
             .collect();
 
         let has_succeeded = |index: &u32| !stage.tasks.contains_key(index) && !running.contains(index);
-        let is_gone = |index: &u32| !dataset.is_live() || !dataset.partitions.contains_key(index);
+        let is_gone = |index: &u32| dataset.is_missing(*index);
         let is_needed = |index: &u32| {
             is_result
                 || waiting
@@ -142,13 +167,14 @@ impl Ledger {
 
     fn release_consumed(&mut self, id: JobId) {
         let job = &self.jobs[&id];
-        let consumed = (0..).zip(&job.stages).filter_map(|(position, stage)| {
+        let read_by_stages = (0..).zip(&job.stages).filter_map(|(position, stage)| {
             let mut readers = readers(job, position).peekable();
-            let is_read = readers.peek().is_some() && readers.all(|(reader, _)| reader.has_succeeded());
-            stage.definition.dataset.clone().filter(|_| is_read && stage.is_settled())
+            readers.peek()?;
+            let is_consumed = stage.is_settled() && readers.all(|(reader, _)| reader.has_succeeded());
+            Some((stage.definition.dataset.clone()?, is_consumed))
         });
-        for dataset in consumed.collect::<Vec<_>>() {
-            self.begin_release(&dataset, ReleaseReason::Consumed, "the stages that read it are done", KEEPER);
+        for (dataset, is_consumed) in read_by_stages.collect::<Vec<_>>() {
+            self.note_consumed(&dataset, is_consumed);
         }
     }
 
@@ -169,17 +195,17 @@ impl Ledger {
         let job = self.jobs.edit(&id);
         (job.record.state, job.record.error, job.record.finished_at) = (state, error, Some(self.now));
         job.is_record_changed = true;
-        let expires_at = job.record.result_ttl.unwrap_or(self.settings.data.result_ttl).end(self.now);
+        let ttl = job.record.result_ttl.unwrap_or(self.settings.data.result_ttl);
         for dataset in
             job.stages.iter().filter_map(|stage| stage.definition.dataset.clone()).collect::<Vec<_>>()
         {
-            self.leave_behind(&dataset, expires_at);
+            self.leave_behind(&dataset, ttl);
         }
     }
 }
 
 /// The stages that read the stage at `position`, each with the input by which it does.
-fn readers(job: &Job, position: u32) -> impl Iterator<Item = (&Stage, &StageInput)> {
+pub(super) fn readers(job: &Job, position: u32) -> impl Iterator<Item = (&Stage, &StageInput)> {
     let inputs =
         job.stages.iter().flat_map(|stage| stage.definition.inputs.iter().map(move |input| (stage, input)));
     inputs.filter(move |(_, input)| input.stage == Some(position))

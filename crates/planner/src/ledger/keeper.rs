@@ -1,7 +1,7 @@
 //! A round: deadlines that have passed, then the scaling plan.
 
 use slackwater_model::{
-    AttemptOutcome, Duration, ExecutorState, JobState, Origin, Time,
+    AttemptOutcome, Duration, ExecutorState, Hold, JobState, OnIdle, Origin, Time,
     records::{ExecutorRecord, GoneReason, OpenAttempt},
 };
 
@@ -31,8 +31,19 @@ impl Ledger {
                 self.changes.recharged.push(*attempt);
             }
         }
-        for id in self.datasets.keys_where(|dataset| dataset.record.expires_at.is_some()) {
+        for id in self.jobs.keys_where(|job| job.record.short_of_disk_since.is_some()) {
+            let job = self.jobs.edit(&id);
+            shift(&mut job.record.short_of_disk_since);
+            job.is_record_changed = true;
+        }
+        for id in self
+            .datasets
+            .keys_where(|dataset| dataset.record.expires_at.is_some() || !dataset.holds.is_empty())
+        {
             shift(&mut self.datasets.edit(&id).record.expires_at);
+            for hold in self.datasets[&id].holds.clone().into_values() {
+                self.put_hold(&id, Hold { expires_at: hold.expires_at + gap, ..hold });
+            }
         }
     }
 
@@ -69,7 +80,11 @@ impl Ledger {
     }
 
     pub(super) fn run_round(&mut self) {
-        self.release_due_datasets();
+        self.expire_holds();
+        self.release_what_is_due();
+        self.fail_jobs_short_of_disk();
+        self.settle_jobs();
+        self.drop_needless_hand_offs();
         let mut policy = self.settings.dynamic_allocation;
         policy.enabled &= self.group.deleted_at.is_none();
         let snapshot = self.snapshot();
@@ -92,6 +107,7 @@ impl Ledger {
             }
         }
         self.settle_jobs();
+        self.plan_hand_offs(&plan.receivers);
 
         let latest = self.now + self.server.heartbeat_interval();
         let next =
@@ -102,23 +118,29 @@ impl Ledger {
 
     /// Every time at which something falls due by itself.
     fn deadlines(&self) -> impl Iterator<Item = Time> {
-        let executors = self.executors().filter_map(deadline);
+        let executors =
+            self.executors().flat_map(|record| [deadline(record), record.copy_paused_until]).flatten();
         let attempts = self.timed_attempts().map(|(attempt, timeout)| timed_out_at(&attempt, timeout));
         let stages = self.jobs.values().flat_map(|job| &job.stages);
         let retries =
             stages.filter_map(|stage| stage.queue.range((self.now, u32::MAX)..).next().map(|(at, _)| *at));
         let datasets = self.datasets.values().filter_map(|dataset| dataset.record.expires_at);
-        executors.chain(attempts).chain(retries).chain(datasets)
+        let holds =
+            self.datasets.values().flat_map(|dataset| dataset.holds.values().map(|hold| hold.expires_at));
+        executors.chain(attempts).chain(retries).chain(datasets).chain(holds)
     }
 
     fn snapshot(&self) -> Snapshot {
         let jobs = || self.jobs.values().filter(|job| job.record.state == JobState::Running);
-        let runnable = jobs().map(|job| u64::from(job.runnable(self.now)));
+        let runnable = jobs().map(|job| u64::from(job.runnable(self.now))).sum();
+        let (backlog, paused_backlog) = if self.settings.paused { (0, runnable) } else { (runnable, 0) };
         let in_service = self.executors.values().filter(|executor| executor.record.gone_reason.is_none());
         Snapshot {
             executors: in_service.map(|executor| self.view(executor)).collect(),
-            backlog: if self.settings.paused { 0 } else { runnable.sum() },
+            backlog,
+            paused_backlog,
             is_paused: self.settings.paused,
+            moves_idle_data: self.settings.data.on_idle == OnIdle::HandOff,
             has_stages_to_come: !self.settings.paused
                 && jobs()
                     .any(|job| job.stages.iter().any(|stage| !stage.is_settled() && !job.is_open(stage))),
@@ -128,12 +150,17 @@ impl Ledger {
     fn view(&self, executor: &Executor) -> ExecutorView {
         let record = &executor.record;
         let live = || executor.holdings.iter().filter(|(dataset, _)| self.datasets[*dataset].is_live());
-        let is_active = |holder| self.executors[holder].record.state == ExecutorState::Active;
-        let last_copies =
-            live().filter(|_| record.state == ExecutorState::Draining).flat_map(|(dataset, holding)| {
-                let partitions = &self.datasets[dataset].partitions;
-                holding.indexes.iter().filter(move |index| !partitions[index].holders.iter().any(is_active))
-            });
+        let (mut last_copies, mut unplaced_bytes) = (0, None);
+        if record.state == ExecutorState::Draining {
+            for (dataset, index) in self.last_copies(executor, &|holder| self.is_active(holder)) {
+                last_copies += 1;
+                if record.data_url.is_some() && dataset.in_transit_of(index).next().is_none() {
+                    *unplaced_bytes.get_or_insert(0) += dataset.partitions[&index].content.bytes;
+                }
+            }
+        }
+        // The target of a hand-off counts as holding it already.
+        let incoming_bytes: u64 = executor.incoming.values().map(|content| content.bytes).sum();
         ExecutorView {
             id: record.id,
             state: record.state,
@@ -144,9 +171,13 @@ impl Ledger {
             drain: record.drain_cause.map(|cause| Drain { cause, deadline: record.deadline }),
             is_outdated: record.launcher_version != self.group.launcher_version,
             is_short_of_disk: executor.is_short_of_disk(),
-            live_partitions: live().map(|(_, holding)| holding.indexes.len() as u64).sum(),
-            live_bytes: live().map(|(_, holding)| holding.bytes).sum(),
-            last_copies: last_copies.count() as u64,
+            live_partitions: live().map(|(_, holding)| holding.indexes.len() as u64).sum::<u64>()
+                + executor.incoming.len() as u64,
+            live_bytes: live().map(|(_, holding)| holding.bytes).sum::<u64>() + incoming_bytes,
+            last_copies,
+            unplaced_bytes,
+            serves_data: record.data_url.is_some(),
+            room_bytes: executor.room(),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use slackwater_model::{
     Assignment, AttemptId, Duration, ExecutorId, ExecutorState, OutputTarget, PartitionCopy, Problem,
     SyncRequest, SyncState, fill_placeholders, limits,
-    records::{StageDefinition, TaskKey},
+    records::{Location, StageDefinition, TaskKey},
 };
 
 use super::{Ledger, executors::gone};
@@ -16,13 +16,17 @@ pub struct Orders {
     pub start: Vec<Start>,
     pub cancel: Vec<AttemptId>,
     pub delete: Vec<PartitionCopy>,
+    pub copy: Vec<Location>,
     pub send_inventory: bool,
 }
 
 impl Orders {
     /// Whether they ask for nothing.
     pub fn is_empty(&self) -> bool {
-        let has_lists = !(self.start.is_empty() && self.cancel.is_empty() && self.delete.is_empty());
+        let has_lists = !(self.start.is_empty()
+            && self.cancel.is_empty()
+            && self.delete.is_empty()
+            && self.copy.is_empty());
         !has_lists && !self.send_inventory && self.state != SyncState::Stopping
     }
 }
@@ -87,8 +91,25 @@ impl Ledger {
                 .filter(|a| !executor.attempts.contains_key(a))
                 .collect(),
             delete: released
-                .flat_map(|(dataset, holding)| holding.indexes.iter().map(|index| dataset.describe(*index)))
+                .flat_map(|(dataset, holding)| {
+                    holding
+                        .indexes
+                        .iter()
+                        .map(|index| dataset.describe(*index, dataset.partitions[index].content))
+                })
+                .chain(
+                    executor
+                        .doomed
+                        .iter()
+                        .map(|((dataset, index), content)| self.datasets[dataset].describe(*index, *content)),
+                )
                 .take(limits::DELETIONS_PER_ANSWER)
+                .collect(),
+            copy: executor
+                .incoming
+                .keys()
+                .filter_map(|partition| self.source_of(partition))
+                .take(limits::COPIES_PER_ANSWER)
                 .collect(),
             send_inventory: executor.record.inventory_wanted,
         })

@@ -7,12 +7,14 @@ use std::{
 };
 
 use slackwater_model::{
-    AttemptId, DatasetId, ExecutorId, PartitionCopy, Time, limits,
+    AttemptId, DatasetId, ExecutorId, Hold, HoldId, PartitionCopy, Time, limits,
     records::{
-        Content, CopyKey, DatasetRecord, ExecutorRecord, JobRecord, OpenAttempt, StageDefinition,
-        StageProgress, TaskRecord, Usage,
+        Content, CopyKey, CopyRecord, CopyState, DatasetRecord, ExecutorRecord, JobRecord, OpenAttempt,
+        PartitionKey, PartitionRelease, StageDefinition, StageProgress, TaskRecord, Usage,
     },
 };
+
+use uuid::Uuid;
 
 /// A map that remembers which entries were borrowed for writing, so that no change goes unsaved.
 #[derive(Clone, Debug)]
@@ -74,6 +76,10 @@ pub(super) struct Executor {
     pub record: ExecutorRecord,
     pub attempts: BTreeMap<AttemptId, OpenAttempt>,
     pub holdings: BTreeMap<DatasetId, Holding>,
+    /// Copies that it is to fetch.
+    pub incoming: BTreeMap<PartitionKey, Content>,
+    /// Copies of single released partitions that it is to delete.
+    pub doomed: BTreeMap<PartitionKey, Content>,
     copies: usize,
 }
 
@@ -86,7 +92,14 @@ pub(super) struct Holding {
 
 impl Executor {
     pub fn new(record: ExecutorRecord) -> Self {
-        Self { record, attempts: BTreeMap::new(), holdings: BTreeMap::new(), copies: 0 }
+        Self {
+            record,
+            attempts: BTreeMap::new(),
+            holdings: BTreeMap::new(),
+            incoming: BTreeMap::new(),
+            doomed: BTreeMap::new(),
+            copies: 0,
+        }
     }
 
     pub fn current_record(&self) -> ExecutorRecord {
@@ -114,15 +127,36 @@ impl Executor {
         }
     }
 
+    /// The copies that it is known to have on its disk.
     pub fn copy_keys(&self) -> impl Iterator<Item = CopyKey> {
-        let executor = self.record.id;
-        self.holdings.iter().flat_map(move |(dataset, holding)| {
-            holding.indexes.iter().map(move |&index| CopyKey { dataset: dataset.clone(), index, executor })
-        })
+        let held = self
+            .holdings
+            .iter()
+            .flat_map(|(dataset, holding)| holding.indexes.iter().map(move |index| (dataset, index)));
+        held.chain(self.doomed.keys().map(|(dataset, index)| (dataset, index)))
+            .map(|(dataset, index)| self.key(dataset, *index))
+    }
+
+    pub fn key(&self, dataset: &DatasetId, index: u32) -> CopyKey {
+        CopyKey { dataset: dataset.clone(), index, executor: self.record.id }
+    }
+
+    pub fn is_full_of_copies(&self) -> bool {
+        self.copies + self.incoming.len() >= limits::COPIES_PER_EXECUTOR
     }
 
     pub fn is_short_of_disk(&self) -> bool {
-        self.record.disk_free_bytes == Some(0) || self.copies >= limits::COPIES_PER_EXECUTOR
+        self.record.disk_free_bytes.is_some_and(|free| free < limits::MIN_FREE_BYTES)
+            || self.is_full_of_copies()
+    }
+
+    /// How many more bytes it can be handed, if it can take hand-offs at all.
+    pub fn room(&self) -> Option<u64> {
+        let record = &self.record;
+        let free =
+            record.disk_free_bytes.map_or(u64::MAX, |free| free.saturating_sub(limits::MIN_FREE_BYTES));
+        let can_receive = record.can_copy && record.data_url.is_some() && !self.is_short_of_disk();
+        can_receive.then(|| free.saturating_sub(self.incoming.values().map(|content| content.bytes).sum()))
     }
 }
 
@@ -213,9 +247,15 @@ impl Stage {
 
 #[derive(Clone, Debug)]
 pub(super) struct Dataset {
-    /// Its `registered` and `bytes` are only filled in by [`Dataset::current_record`].
+    /// Its counts are only filled in by [`Dataset::current_record`].
     pub record: DatasetRecord,
     pub partitions: BTreeMap<u32, Partition>,
+    /// Its copies that are incoming or doomed.
+    pub in_transit: BTreeMap<(u32, ExecutorId), CopyRecord>,
+    pub released: BTreeSet<u32>,
+    /// Partitions whose release waits until the dataset is no longer in use.
+    pub pending_releases: BTreeSet<u32>,
+    pub holds: BTreeMap<HoldId, Hold>,
     bytes: u64,
 }
 
@@ -228,11 +268,52 @@ pub(super) struct Partition {
 
 impl Dataset {
     pub fn new(record: DatasetRecord) -> Self {
-        Self { record, partitions: BTreeMap::new(), bytes: 0 }
+        Self {
+            record,
+            partitions: BTreeMap::new(),
+            in_transit: BTreeMap::new(),
+            released: BTreeSet::new(),
+            pending_releases: BTreeSet::new(),
+            holds: BTreeMap::new(),
+            bytes: 0,
+        }
     }
 
     pub fn current_record(&self) -> DatasetRecord {
-        DatasetRecord { registered: self.partitions.len() as u32, bytes: self.bytes, ..self.record.clone() }
+        let (registered, released) = (self.partitions.len() as u32, self.released.len() as u32);
+        DatasetRecord { registered, released, bytes: self.bytes, ..self.record.clone() }
+    }
+
+    /// How many of its partitions are not missing. A released partition is not a lost one.
+    pub fn accounted_for(&self) -> u32 {
+        if self.is_live() { (self.partitions.len() + self.released.len()) as u32 } else { 0 }
+    }
+
+    pub fn is_missing(&self, index: u32) -> bool {
+        !self.is_live() || !(self.partitions.contains_key(&index) || self.released.contains(&index))
+    }
+
+    pub fn set_partition_release(&mut self, index: u32, release: Option<PartitionRelease>) {
+        self.released.remove(&index);
+        self.pending_releases.remove(&index);
+        match release {
+            Some(PartitionRelease::Pending) => self.pending_releases.insert(index),
+            Some(PartitionRelease::Done) => self.released.insert(index),
+            None => false,
+        };
+    }
+
+    /// The copy of a partition on one executor, in whatever state.
+    pub fn copy(&self, index: u32, executor: ExecutorId) -> Option<CopyRecord> {
+        let held = self.partitions.get(&index).filter(|partition| partition.holders.contains(&executor));
+        let held = held.map(|partition| CopyRecord { state: CopyState::Held, content: partition.content });
+        held.or_else(|| self.in_transit.get(&(index, executor)).copied())
+    }
+
+    /// The executors with an incoming or doomed copy of a partition.
+    pub fn in_transit_of(&self, index: u32) -> impl Iterator<Item = ExecutorId> {
+        let all = (index, ExecutorId(Uuid::nil()))..=(index, ExecutorId(Uuid::max()));
+        self.in_transit.range(all).map(|((_, executor), _)| *executor)
     }
 
     pub fn is_live(&self) -> bool {
@@ -249,20 +330,16 @@ impl Dataset {
         }
     }
 
-    /// Returns what the copy contained, if there was one.
-    pub fn remove_holder(&mut self, key: &CopyKey) -> Option<Content> {
-        let partition = self.partitions.get_mut(&key.index)?;
-        partition.holders.remove(partition.holders.binary_search(&key.executor).ok()?);
-        let content = partition.content;
+    pub fn remove_holder(&mut self, key: &CopyKey) {
+        let Some(partition) = self.partitions.get_mut(&key.index) else { return };
+        partition.holders.retain(|holder| *holder != key.executor);
         if partition.holders.is_empty() {
+            self.bytes -= partition.content.bytes;
             self.partitions.remove(&key.index);
-            self.bytes -= content.bytes;
         }
-        Some(content)
     }
 
-    pub fn describe(&self, index: u32) -> PartitionCopy {
-        let Content { version, bytes, sha256 } = self.partitions[&index].content;
+    pub fn describe(&self, index: u32, Content { version, bytes, sha256 }: Content) -> PartitionCopy {
         PartitionCopy {
             dataset: self.record.id.to_string(),
             index,

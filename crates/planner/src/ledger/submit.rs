@@ -55,6 +55,7 @@ impl Ledger {
             fingerprint: idempotency.as_ref().map(|idempotency| idempotency.fingerprint),
             created_at: self.now,
             finished_at: None,
+            short_of_disk_since: None,
         });
         job.is_record_changed = true;
         for (position, definition) in (0..).zip(definitions) {
@@ -72,19 +73,9 @@ impl Ledger {
 
     fn add_stage_dataset(&mut self, job: JobId, definition: &StageDefinition) {
         let Some(id) = definition.dataset.clone() else { return };
-        let record = DatasetRecord {
-            id: id.clone(),
-            job: Some(job),
-            stage: Some(definition.name.clone()),
-            state: DatasetState::Filling,
-            total: definition.total,
-            registered: 0,
-            bytes: 0,
-            created_at: self.now,
-            expires_at: None,
-            release_reason: None,
-            released_at: None,
-        };
+        let (job, stage) = (Some(job), Some(definition.name.clone()));
+        let record =
+            DatasetRecord { job, stage, ..DatasetRecord::new(id.clone(), definition.total, self.now) };
         self.datasets.insert(id, Dataset::new(record));
     }
 
@@ -129,20 +120,26 @@ impl Ledger {
         if let Some((position, StageDefinition { dataset: Some(dataset), total, .. })) = named {
             return Ok(StageInput { dataset: dataset.clone(), stage: Some(position), total: *total, mode });
         }
-        let dataset =
-            input.dataset.as_ref().and_then(|id| self.datasets.get(id)).filter(|dataset| dataset.is_live());
-        let record = &dataset
-            .ok_or_else(|| format!("must name an unreleased dataset of group {}", self.group.name))?
-            .record;
-        if record.release_reason.is_some() {
-            Err("names a dataset whose release is pending".to_owned())
-        } else if record.state != DatasetState::Complete {
-            Err("names a dataset that is not complete".to_owned())
+        let id = input.dataset.as_ref().ok_or("is required")?;
+        let total = self.check_as_input(id).map_err(|fault| format!("names a dataset that {fault}"))?;
+        Ok(StageInput { dataset: id.clone(), stage: None, total, mode })
+    }
+
+    /// The size of a dataset that a job may read, or else what is wrong with it.
+    pub(super) fn check_as_input(&self, id: &DatasetId) -> Result<u32, String> {
+        let dataset = self.datasets.get(id).filter(|dataset| dataset.is_live());
+        let dataset = dataset.ok_or_else(|| format!("is released, or not in group {}", self.group.name))?;
+        let record = &dataset.record;
+        let fault = if record.release_reason.is_some() || !dataset.pending_releases.is_empty() {
+            "is about to be released"
+        } else if record.state != DatasetState::Complete || !dataset.released.is_empty() {
+            "does not have all of its partitions"
         } else if record.job.is_some_and(|job| self.is_running(job)) {
-            Err("names a dataset whose job is still running".to_owned())
+            "belongs to a job that is still running"
         } else {
-            Ok(StageInput { dataset: record.id.clone(), stage: None, total: record.total, mode })
-        }
+            return Ok(record.total);
+        };
+        Err(fault.to_owned())
     }
 }
 

@@ -3,12 +3,11 @@
 use std::collections::BTreeSet;
 
 use slackwater_model::{
-    AttemptId, AttemptOutcome, DatasetId, Duration, ExecutorId, ExecutorState, PartitionCopy, Problem,
-    RejectedCopy, SyncRequest, limits,
-    records::{CopyKey, DrainCause},
+    AttemptId, AttemptOutcome, Duration, ExecutorId, ExecutorState, PartitionCopy, Problem, RejectedCopy,
+    SyncRequest, records::DrainCause,
 };
 
-use super::{EXECUTOR, Ledger, executors::gone, heartbeat_interval};
+use super::{EXECUTOR, KnownDatasets, Ledger, executors::gone, heartbeat_interval};
 use crate::scaling::Drain;
 
 /// What a sync leaves to say besides the orders. It need not be stored: an executor repeats its
@@ -24,7 +23,13 @@ pub struct Receipt {
 }
 
 impl Ledger {
-    pub fn sync(&mut self, id: ExecutorId, request: &SyncRequest) -> Result<Receipt, Problem> {
+    /// `known` must cover the ids that [`Ledger::unknown_datasets`] gives for this request.
+    pub fn sync(
+        &mut self,
+        id: ExecutorId,
+        request: &SyncRequest,
+        known: &KnownDatasets,
+    ) -> Result<Receipt, Problem> {
         let record = &self
             .executors
             .get(&id)
@@ -56,7 +61,7 @@ impl Ledger {
             receipt.wants_inventory |= !self.apply_result(id, finished) && finished.output.is_some();
         }
         self.lose_unlisted_attempts(id, &request.running);
-        self.apply_reports(id, request, &mut receipt);
+        self.apply_reports(id, request, known, &mut receipt);
         if let Some(leaving_in_ms) = request.leaving_in_ms {
             self.note_leaving(id, Duration::from_millis(leaving_in_ms));
         }
@@ -83,59 +88,6 @@ impl Ledger {
         }
     }
 
-    fn apply_reports(&mut self, id: ExecutorId, request: &SyncRequest, receipt: &mut Receipt) {
-        let why = format!("executor {} no longer has it", self.executors[&id].record.name);
-        for copy in &request.stored {
-            self.note_copy(id, copy, receipt);
-        }
-        for copy in &request.removed {
-            if let Some(key) =
-                copy.dataset.parse().ok().and_then(|dataset| self.tracked_key(id, dataset, copy))
-            {
-                self.lose_copy(&key, &why);
-            }
-        }
-        if let Some(inventory) = &request.inventory {
-            let listed: BTreeSet<_> =
-                inventory.iter().filter_map(|copy| self.note_copy(id, copy, receipt)).collect();
-            for key in self.executors[&id].copy_keys().filter(|key| !listed.contains(key)).collect::<Vec<_>>()
-            {
-                self.lose_copy(&key, &why);
-            }
-            self.wake_tasks_awaiting(id);
-        }
-    }
-
-    /// Takes note of a copy that an executor says it has. Returns its key if it counts.
-    fn note_copy(&mut self, id: ExecutorId, copy: &PartitionCopy, receipt: &mut Receipt) -> Option<CopyKey> {
-        let dataset: DatasetId = match copy.dataset.parse() {
-            Ok(dataset) => dataset,
-            Err(rule) => {
-                receipt.reject(copy, format!("a dataset's id {rule}"));
-                return None;
-            }
-        };
-        if copy.version.is_some_and(|version| self.executors[&id].attempts.contains_key(&version)) {
-            return None;
-        }
-        if !dataset.is_reserved() {
-            receipt.reject(copy, "it is not the output of a stage".to_owned());
-            return None;
-        }
-        let key = self.tracked_key(id, dataset, copy);
-        if key.is_none() && receipt.strays.len() < limits::DELETIONS_PER_ANSWER {
-            receipt.strays.push(copy.clone());
-        }
-        key
-    }
-
-    /// The key of `copy`, if that very version is what the executor is known to hold.
-    fn tracked_key(&self, executor: ExecutorId, dataset: DatasetId, copy: &PartitionCopy) -> Option<CopyKey> {
-        let partition = self.datasets.get(&dataset)?.partitions.get(&copy.index)?;
-        let is_tracked = partition.content.version == copy.version && partition.holders.contains(&executor);
-        is_tracked.then_some(CopyKey { dataset, index: copy.index, executor })
-    }
-
     fn note_leaving(&mut self, id: ExecutorId, time_left: Duration) {
         let record = &self.executors[&id].record;
         let own = self.now + time_left.min(Duration::MAX);
@@ -149,13 +101,5 @@ impl Ledger {
             format!("it is leaving within {}", Duration::from_secs(time_left.as_millis().div_ceil(1000)));
         self.begin_drain(id, Drain { cause: DrainCause::Leaving, deadline: Some(deadline) }, &why, EXECUTOR);
         self.round_now();
-    }
-}
-
-impl Receipt {
-    fn reject(&mut self, copy: &PartitionCopy, reason: String) {
-        if self.rejected.len() < limits::DELETIONS_PER_ANSWER {
-            self.rejected.push(RejectedCopy { dataset: copy.dataset.clone(), index: copy.index, reason });
-        }
     }
 }

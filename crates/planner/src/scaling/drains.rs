@@ -27,6 +27,11 @@ impl Round<'_> {
             } else if running == 0 && last_copies == 0 {
                 let (reason, why) = ending(drain.cause);
                 self.stop(position, reason, why);
+            } else if drain.cause == DrainCause::Idle
+                && executor.unplaced_bytes.is_some()
+                && self.receivers().is_empty()
+            {
+                self.call_off(position, "no peer is left to take its data");
             } else if drain.deadline.is_some_and(|deadline| self.has_come(deadline)) {
                 if drain.cause.is_the_keepers() && last_copies > 0 {
                     self.call_off(position, "it still held the last copy of live data at the deadline");

@@ -50,11 +50,22 @@ impl Round<'_> {
 
     fn explain_group(&self, growth: Option<Growth>) -> String {
         let (capacity, load) = (self.capacity(), self.load());
-        let size = format!("{} for {}", count(capacity, "slot"), count(load, "task"));
+        let short = match capacity - self.usable_capacity() {
+            0 => String::new(),
+            slots => format!(" ({slots} short of disk)"),
+        };
+        let size = format!(
+            "{}{short} for {}",
+            count(capacity, "slot"),
+            count(load + self.snapshot.paused_backlog, "task")
+        );
         let reason = match growth {
             _ if !self.policy.enabled && self.snapshot.is_paused => "paused, and not scaled".to_owned(),
             _ if !self.policy.enabled => "dynamic allocation is not enabled, so it is not scaled".to_owned(),
             Some(Growth::Launched(launched)) => format!("launching {}", count(launched, "executor")),
+            Some(Growth::WaitsForTimer(_)) if self.plan.memory.launch_failure.is_some() => {
+                self.explain_back_off()
+            }
             Some(Growth::WaitsForTimer(due)) => format!("more are launched at {due} if the demand lasts"),
             Some(Growth::AtMaximum) => format!("no further executor fits the maximum of {}", self.maximum()),
             Some(Growth::BackingOff) => self.explain_back_off(),

@@ -64,7 +64,7 @@ impl Round<'_> {
     }
 
     /// How many more executors fit under the maximum.
-    fn room(&self) -> u64 {
+    pub(super) fn room(&self) -> u64 {
         self.maximum().saturating_sub(self.capacity()) / u64::from(self.policy.executor_parallelism)
     }
 
@@ -80,7 +80,7 @@ impl Round<'_> {
         missing_slots
     }
 
-    fn launch(&mut self, wanted: u64, why: String) -> Growth {
+    pub(super) fn launch(&mut self, wanted: u64, why: String) -> Growth {
         let fitting = wanted.min(self.room());
         let mut count = u32::try_from(fitting).unwrap_or(u32::MAX).min(limits::LAUNCHES_AT_ONCE);
         if wanted == 0 {

@@ -17,7 +17,7 @@ pub(super) struct Idle {
 }
 
 impl Round<'_> {
-    pub(super) fn idle_executors(&self) -> Vec<Idle> {
+    pub(super) fn observe_idleness(&mut self) -> Vec<Idle> {
         let executors = &self.snapshot.executors;
         let mut positions = self.positions(|e| {
             e.state == ExecutorState::Active && e.origin == Origin::Launched && e.running == 0
@@ -42,10 +42,16 @@ impl Round<'_> {
             };
             Idle { position, timeout, standing }
         };
-        positions.into_iter().enumerate().map(observe).collect()
+        let idle: Vec<_> = positions.into_iter().enumerate().map(observe).collect();
+        let spares =
+            idle.iter().take(self.policy.spare_executors as usize).map(|idle| &executors[idle.position]);
+        self.spares =
+            spares.filter(|spare| self.now < spare.last_busy_at + full).map(|spare| spare.id).collect();
+        idle
     }
 
-    pub(super) fn scale_down(&mut self, mut idle: Vec<Idle>) {
+    pub(super) fn scale_down(&mut self, idle: &[Idle]) {
+        let mut idle = Vec::from_iter(idle);
         idle.sort_by_key(|idle| {
             let executor = &self.snapshot.executors[idle.position];
             (executor.live_partitions > 0, executor.last_busy_at, Reverse(executor.id))
@@ -54,18 +60,21 @@ impl Round<'_> {
             self.plan.memory.last_scale_down_at.map(|last| last + self.policy.scale_down_cooldown);
         let floor = u64::from(self.policy.min_parallelism);
         let mut active_slots = self.sum(|e| if e.state == ExecutorState::Active { e.slots } else { 0 });
+        let (awaited_peer, mut peers) = (self.awaited_peer(), self.peers());
         let mut may_drain = true;
 
-        for Idle { position, timeout, standing } in idle {
+        for &Idle { position, timeout, standing } in idle {
             let executor = self.snapshot.executors[position].clone();
             let slots = u64::from(executor.slots);
             if active_slots - slots < floor {
                 self.say(position, format!("Idle, but needed for the minimum of {}.", count(floor, "slot")));
-            } else if executor.live_partitions > 0 {
+            } else if awaited_peer == Some(executor.id) {
+                self.say(position, "Idle, but kept to take the data of a draining executor.");
+            } else if let Some(obstacle) = self.obstacle_to_moving(&executor, &peers) {
                 let partitions = count(executor.live_partitions, "partition");
                 self.say(
                     position,
-                    format!("Idle, but it holds the last copy of {partitions} not yet released."),
+                    format!("Idle, but it holds {partitions} not yet released, and {obstacle}."),
                 );
             } else if !self.has_come(executor.last_busy_at + timeout) {
                 self.say(position, format!("{standing}: it leaves after {timeout} without a task."));
@@ -75,6 +84,7 @@ impl Round<'_> {
                 let drain =
                     Drain { cause: DrainCause::Idle, deadline: Some(self.now + self.policy.drain_timeout) };
                 self.drain(position, drain, format!("it had no task for {timeout}"));
+                peers.take_over_from(&executor);
                 self.plan.memory.last_scale_down_at = Some(self.now);
                 active_slots -= slots;
                 may_drain = self.policy.scale_down == ScaleDown::AtOnce;

@@ -52,7 +52,7 @@ prop_compose! {
         for (number, executor) in (1..).zip(&mut executors) {
             executor.id = id(number);
         }
-        (Snapshot { executors, backlog: backlog.saturating_sub(30), ..Snapshot::default() }, step_ms)
+        (Snapshot { executors, backlog: backlog.saturating_sub(30), moves_idle_data: step_ms % 4 > 0, ..Snapshot::default() }, step_ms)
     }
 }
 

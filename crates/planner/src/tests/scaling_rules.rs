@@ -120,3 +120,49 @@ fn a_paused_group_does_not_even_fill_its_floor() {
     assert_eq!(plan.actions, []);
     assert!(plan.explanation.contains("paused"));
 }
+
+fn holders(live_bytes: &[u64]) -> Vec<ExecutorView> {
+    let hold = |(view, bytes): (ExecutorView, &u64)| ExecutorView {
+        live_bytes: *bytes,
+        live_partitions: (*bytes).min(1),
+        ..view
+    };
+    idle(1..=live_bytes.len() as u64).into_iter().zip(live_bytes).map(hold).collect()
+}
+
+fn with_hand_offs(executors: Vec<ExecutorView>, now_ms: u64) -> Plan {
+    let snapshot = Snapshot { executors, moves_idle_data: true, ..Snapshot::default() };
+    plan(snapshot, KeeperMemory::default(), &responsive(), at(now_ms))
+}
+
+#[test]
+fn empty_executors_go_first_and_the_largest_holder_takes_the_rest() {
+    let plan = with_hand_offs(holders(&[5, 9, 0, 7]), 60_000);
+    assert_eq!((drained(&plan), plan.receivers), (vec![id(3), id(4), id(1)], vec![id(2)]));
+}
+
+#[test]
+fn a_holder_stays_unless_its_peers_have_room_for_all_of_it() {
+    let mut executors = holders(&[9, 5, 5]);
+    executors.iter_mut().for_each(|executor| executor.room_bytes = Some(0));
+    executors[0].room_bytes = Some(7);
+    let plan = with_hand_offs(executors, 60_000);
+    assert_eq!(drained(&plan), [id(3)]);
+    assert!(plan.executor_explanations[&id(2)].ends_with("has room for them."));
+}
+
+#[test]
+fn data_that_is_dear_to_move_keeps_its_executor_for_the_full_idle_timeout() {
+    let drained_at = |now_ms| drained(&with_hand_offs(holders(&[2 << 30, 1 << 30, 1]), now_ms));
+    assert_eq!((drained_at(2000), drained_at(60_000)), (vec![id(3)], vec![id(3), id(2)]));
+}
+
+#[test]
+fn stranded_data_gets_one_peer_launched_and_no_more() {
+    let stranded = ExecutorView { unplaced_bytes: Some(5), ..draining(DrainCause::Operator, 0, 1) };
+    assert_eq!(launched(&with_hand_offs(vec![stranded.clone()], 0)), 1);
+    let cannot_copy = ExecutorView { room_bytes: None, ..ExecutorView::idle(id(2), 1, at(0)) };
+    let stranded =
+        ExecutorView { drain: Some(Drain { cause: DrainCause::Replaced, deadline: None }), ..stranded };
+    assert_eq!(with_hand_offs(vec![stranded, cannot_copy], 600_000).actions, []);
+}

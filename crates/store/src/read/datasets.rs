@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use slackwater_model::{
-    Checksum, Dataset, DatasetId, DatasetState, ExecutorId, JobId, Page, Partition,
+    Checksum, Dataset, DatasetId, DatasetState, ExecutorId, Hold, HoldId, JobId, Page, Partition,
     records::{Content, CopyKey, Location},
 };
 
@@ -15,6 +15,14 @@ pub struct DatasetFilter {
     pub state: Option<DatasetState>,
     pub job: Option<JobId>,
     pub executor: Option<ExecutorId>,
+}
+
+/// Where one partition stands, apart from its dataset.
+#[derive(Clone, Copy, Debug)]
+pub struct PartitionStatus {
+    pub is_released: bool,
+    /// Whether some executor has yet to delete it, or holds it.
+    pub is_on_disk: bool,
 }
 
 impl Store {
@@ -32,7 +40,9 @@ impl Store {
             "SELECT datasets.id FROM datasets JOIN groups ON groups.id = group_id
              WHERE (state = $1 OR ($1 IS NULL AND released_at IS NULL))
                  AND ($2::uuid IS NULL OR job_id = $2)
-                 AND ($3::uuid IS NULL OR EXISTS (SELECT FROM copies WHERE executor_id = $3 AND dataset_id = datasets.id))
+                 AND ($3::uuid IS NULL OR EXISTS (
+                     SELECT FROM copies WHERE executor_id = $3 AND dataset_id = datasets.id AND copies.state = 'held'
+                 ))
                  AND ($4::text[] IS NULL OR groups.name = ANY($4))
                  AND ($5::text IS NULL OR datasets.id > $5)
              ORDER BY datasets.id LIMIT $6",
@@ -64,6 +74,8 @@ impl Store {
                 state: row.state,
                 total: row.total.cast_unsigned(),
                 registered: row.registered.cast_unsigned(),
+                released: row.released.cast_unsigned(),
+                release_detail: row.release_detail,
                 is_complete: row.state == DatasetState::Complete,
                 bytes: row.bytes.cast_unsigned(),
                 created_at: row.created_at,
@@ -83,7 +95,7 @@ impl Store {
             r#"-- Every copy of a partition has the same content.
                SELECT index, min(bytes) AS "bytes!", min(sha256) AS "sha256: Checksum",
                       array_agg(executor_id ORDER BY executor_id) AS "executors!: Vec<ExecutorId>"
-               FROM copies WHERE dataset_id = $1 AND index > $2::bigint
+               FROM copies WHERE dataset_id = $1 AND index > $2::bigint AND state = 'held'
                GROUP BY index ORDER BY index LIMIT $3"#,
             dataset.as_str(),
             listing.after.map_or(-1, i64::from),
@@ -98,13 +110,45 @@ impl Store {
         Ok(Page::from_overfetch(query.fetch_all(&self.pool).await?, listing.limit, |p| p.index.to_string()))
     }
 
+    pub async fn partition_status(&self, dataset: &DatasetId, index: u32) -> Result<PartitionStatus> {
+        let status = sqlx::query_as!(
+            PartitionStatus,
+            r#"SELECT EXISTS (SELECT FROM released_partitions WHERE dataset_id = $1 AND index = $2::bigint AND state = 'done') AS "is_released!",
+                      EXISTS (SELECT FROM copies WHERE dataset_id = $1 AND index = $2 AND state <> 'incoming') AS "is_on_disk!""#,
+            dataset.as_str(),
+            i64::from(index)
+        );
+        Ok(status.fetch_one(&self.pool).await?)
+    }
+
+    /// Oldest first.
+    pub async fn holds(&self, dataset: &DatasetId, listing: &Listing<HoldId>) -> Result<Page<Hold>> {
+        let holds = sqlx::query_as!(
+            Hold,
+            "SELECT id, owner, expires_at, is_read FROM holds
+             WHERE dataset_id = $1 AND ($2::uuid IS NULL OR id > $2) ORDER BY id LIMIT $3",
+            dataset.as_str(),
+            listing.after as _,
+            listing.fetch_limit()
+        );
+        Ok(Page::from_overfetch(holds.fetch_all(&self.pool).await?, listing.limit, |hold| {
+            hold.id.to_string()
+        }))
+    }
+
+    pub async fn has_hold(&self, id: HoldId) -> Result<bool> {
+        let query =
+            sqlx::query_scalar!(r#"SELECT EXISTS (SELECT FROM holds WHERE id = $1) AS "exists!""#, id.0);
+        Ok(query.fetch_one(&self.pool).await?)
+    }
+
     /// Every copy that can be fetched of these partitions of a live dataset: by index, the best holder first.
     pub async fn locations(&self, dataset: &DatasetId, indexes: Range<u32>) -> Result<Vec<Location>> {
         let query = sqlx::query!(
             r#"SELECT index, executor_id, copies.version, copies.bytes, sha256, total, data_url AS "data_url!"
                FROM copies JOIN datasets ON datasets.id = dataset_id JOIN executors ON executors.id = executor_id
                WHERE dataset_id = $1 AND index >= $2::bigint AND index < $3::bigint
-                   AND datasets.state IN ('filling', 'complete') AND data_url IS NOT NULL
+                   AND copies.state = 'held' AND datasets.state IN ('filling', 'complete') AND data_url IS NOT NULL
                ORDER BY index, executors.state = 'draining', executor_id"#,
             dataset.as_str(),
             i64::from(indexes.start),

@@ -1,6 +1,6 @@
 //! Executors.
 
-use slackwater_model::{Executor, ExecutorId, ExecutorState, Origin, Page};
+use slackwater_model::{DatasetId, Executor, ExecutorId, ExecutorState, Origin, Page};
 
 use crate::{InGroup, Listing, Result, Store};
 
@@ -10,6 +10,8 @@ pub struct ExecutorFilter {
     pub ids: Vec<ExecutorId>,
     pub states: Vec<ExecutorState>,
     pub host: Option<String>,
+    /// Those that hold a copy of it.
+    pub dataset: Option<DatasetId>,
 }
 
 impl Store {
@@ -42,13 +44,16 @@ impl Store {
                  AND ($3::text IS NULL OR host = $3)
                  AND ($4::text[] IS NULL OR groups.name = ANY($4))
                  AND ($5::uuid IS NULL OR executors.id < $5)
+                 AND ($7::text IS NULL OR EXISTS (
+                     SELECT FROM copies WHERE executor_id = executors.id AND dataset_id = $7 AND copies.state = 'held'
+                 ))
              ORDER BY executors.id DESC LIMIT $6",
             &filter.ids as _,
             &filter.states as _,
             filter.host,
             listing.groups.as_deref(),
             listing.after as _,
-            listing.fetch_limit()
+            listing.fetch_limit(), filter.dataset as _
         );
         let query = query.map(|row| InGroup {
             group_id: row.group_id,

@@ -1,27 +1,49 @@
 //! Loading everything about a group that can still change.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
-use slackwater_model::{DatasetId, Duration, JobId, records::*};
+use slackwater_model::{DatasetId, Duration, Hold, JobId, records::*};
 
 use super::{LockedGroup, column};
 use crate::Result;
 
 impl LockedGroup {
     pub async fn load(&mut self) -> Result<Records> {
-        let jobs = self.running_jobs().await?;
-        let job_ids = column(&jobs, |job| job.id);
-        let datasets = self.datasets(&job_ids).await?;
+        let running =
+            sqlx::query_scalar!("SELECT id FROM jobs WHERE group_id = $1 AND state = 'running'", self.id.0);
+        let running = running.fetch_all(&mut *self.transaction).await?;
+        let jobs = self.load_jobs(&running).await?;
+        let datasets = column(&jobs.datasets, |dataset| &dataset.id);
         Ok(Records {
             group: self.group().await?,
             executors: self.executors().await?,
-            attempts: self.open_attempts(&job_ids).await?,
-            stages: self.stages(&job_ids).await?,
-            tasks: self.tasks(&job_ids).await?,
-            copies: self.copies(&column(&datasets, |dataset| &dataset.id)).await?,
+            attempts: self.open_attempts(&running).await?,
+            copies: self.copies(&datasets).await?,
+            released_partitions: self.released_partitions(&datasets).await?,
+            holds: self.holds(&datasets).await?,
             jobs,
-            datasets,
         })
+    }
+
+    /// These jobs of the group, running or not.
+    pub async fn load_jobs(&mut self, ids: &[JobId]) -> Result<JobRecords> {
+        Ok(JobRecords {
+            jobs: self.jobs(ids).await?,
+            stages: self.stages(ids).await?,
+            tasks: self.tasks(ids).await?,
+            datasets: self.datasets(ids).await?,
+        })
+    }
+
+    /// The group of each of these datasets that exists or ever did.
+    pub async fn groups_of_datasets(&mut self, ids: &[DatasetId]) -> Result<BTreeMap<DatasetId, GroupId>> {
+        let query = sqlx::query!("SELECT id, group_id FROM datasets WHERE id = ANY($1)", ids as _);
+        Ok(query
+            .map(|row| (row.id, row.group_id))
+            .fetch_all(&mut *self.transaction)
+            .await?
+            .into_iter()
+            .collect())
     }
 
     async fn group(&mut self) -> Result<GroupRecord> {
@@ -57,6 +79,7 @@ impl LockedGroup {
             launcher_version: row.launcher_version,
             data_url: row.data_url,
             can_copy: row.can_copy,
+            copy_paused_until: row.copy_paused_until,
             disk_free_bytes: row.disk_free_bytes.map(i64::cast_unsigned),
             seq: row.seq.cast_unsigned(),
             heartbeat_timeout: Duration::from_millis(row.heartbeat_timeout_ms.cast_unsigned()),
@@ -75,8 +98,8 @@ impl LockedGroup {
         Ok(query.fetch_all(&mut *self.transaction).await?)
     }
 
-    async fn running_jobs(&mut self) -> Result<Vec<JobRecord>> {
-        let query = sqlx::query!("SELECT * FROM jobs WHERE group_id = $1 AND state = 'running'", self.id.0);
+    async fn jobs(&mut self, ids: &[JobId]) -> Result<Vec<JobRecord>> {
+        let query = sqlx::query!("SELECT * FROM jobs WHERE id = ANY($1)", ids as _);
         let query = query.map(|row| JobRecord {
             id: row.id,
             name: row.name,
@@ -90,6 +113,7 @@ impl LockedGroup {
             fingerprint: row.fingerprint,
             created_at: row.created_at,
             finished_at: row.finished_at,
+            short_of_disk_since: row.short_of_disk_since,
         });
         Ok(query.fetch_all(&mut *self.transaction).await?)
     }
@@ -153,16 +177,19 @@ impl LockedGroup {
             state: row.state,
             total: row.total.cast_unsigned(),
             registered: row.registered.cast_unsigned(),
+            released: row.released.cast_unsigned(),
             bytes: row.bytes.cast_unsigned(),
             created_at: row.created_at,
             expires_at: row.expires_at,
+            ttl: row.ttl,
             release_reason: row.release_reason,
+            release_detail: row.release_detail,
             released_at: row.released_at,
         });
         Ok(query.fetch_all(&mut *self.transaction).await?)
     }
 
-    async fn copies(&mut self, datasets: &[&DatasetId]) -> Result<Vec<(CopyKey, Content)>> {
+    async fn copies(&mut self, datasets: &[&DatasetId]) -> Result<Vec<(CopyKey, CopyRecord)>> {
         let query = sqlx::query!("SELECT * FROM copies WHERE dataset_id = ANY($1)", datasets as _);
         let query = query.map(|row| {
             let key = CopyKey {
@@ -170,7 +197,28 @@ impl LockedGroup {
                 index: row.index.cast_unsigned(),
                 executor: row.executor_id,
             };
-            (key, Content { version: row.version, bytes: row.bytes.cast_unsigned(), sha256: row.sha256 })
+            let content =
+                Content { version: row.version, bytes: row.bytes.cast_unsigned(), sha256: row.sha256 };
+            (key, CopyRecord { state: row.state, content })
+        });
+        Ok(query.fetch_all(&mut *self.transaction).await?)
+    }
+
+    async fn released_partitions(
+        &mut self,
+        datasets: &[&DatasetId],
+    ) -> Result<Vec<(PartitionKey, PartitionRelease)>> {
+        let query =
+            sqlx::query!("SELECT * FROM released_partitions WHERE dataset_id = ANY($1)", datasets as _);
+        let query = query.map(|row| ((row.dataset_id, row.index.cast_unsigned()), row.state));
+        Ok(query.fetch_all(&mut *self.transaction).await?)
+    }
+
+    async fn holds(&mut self, datasets: &[&DatasetId]) -> Result<Vec<HoldRecord>> {
+        let query = sqlx::query!("SELECT * FROM holds WHERE dataset_id = ANY($1)", datasets as _);
+        let query = query.map(|row| HoldRecord {
+            dataset: row.dataset_id,
+            hold: Hold { id: row.id, owner: row.owner, expires_at: row.expires_at, is_read: row.is_read },
         });
         Ok(query.fetch_all(&mut *self.transaction).await?)
     }

@@ -1,0 +1,117 @@
+//! Where data goes when its executor leaves.
+//!
+//! Executors are ranked by how likely they are to stay, and an idle one only hands off upwards. So
+//! two never wait for each other, and since holding more ranks higher, a byte rarely moves twice.
+
+use std::cmp::Reverse;
+
+use slackwater_model::{ExecutorId, ExecutorState, Origin, records::DrainCause};
+
+use super::{ExecutorView, Round, grow::Growth};
+
+/// Compared field by field; the greater is likelier to stay.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Permanence {
+    is_current: bool,
+    is_external: bool,
+    is_wanted: bool,
+    live_bytes: u64,
+    age: Reverse<ExecutorId>,
+}
+
+/// The executors that can take data, the likeliest to stay first, each with the room it has left.
+pub(super) struct Peers(Vec<(Permanence, u64)>);
+
+impl Peers {
+    /// Sets room aside for the data of an executor that is leaving.
+    pub fn take_over_from(&mut self, leaving: &ExecutorView) {
+        self.0.retain(|(peer, _)| peer.age.0 != leaving.id);
+        self.set_aside(leaving.live_bytes);
+    }
+
+    fn set_aside(&mut self, mut bytes: u64) {
+        for (_, room) in &mut self.0 {
+            let taken = bytes.min(*room);
+            (*room, bytes) = (*room - taken, bytes - taken);
+        }
+    }
+}
+
+impl Round<'_> {
+    fn permanence(&self, executor: &ExecutorView) -> Permanence {
+        Permanence {
+            is_current: executor.origin == Origin::External || !executor.is_outdated,
+            is_external: executor.origin == Origin::External,
+            is_wanted: executor.running > 0 || self.spares.contains(&executor.id),
+            live_bytes: executor.live_bytes,
+            age: Reverse(executor.id),
+        }
+    }
+
+    pub(super) fn receivers(&self) -> Vec<(Permanence, u64)> {
+        let active =
+            self.snapshot.executors.iter().filter(|executor| executor.state == ExecutorState::Active);
+        let mut receivers: Vec<_> =
+            active.filter_map(|e| Some((self.permanence(e), e.room_bytes?))).collect();
+        receivers.sort_by_key(|(permanence, _)| Reverse(*permanence));
+        receivers
+    }
+
+    pub(super) fn choose_receivers(&mut self) {
+        if self.snapshot.executors.iter().any(|executor| executor.state == ExecutorState::Draining) {
+            self.plan.receivers =
+                self.receivers().into_iter().map(|(permanence, _)| permanence.age.0).collect();
+        }
+    }
+
+    /// The receivers, less the room that drains under way will take.
+    pub(super) fn peers(&self) -> Peers {
+        let mut peers = Peers(self.receivers());
+        peers.set_aside(self.unplaced_bytes(|_| true).unwrap_or(0));
+        peers
+    }
+
+    /// What keeps an idle executor from handing off its live data, if it has any.
+    pub(super) fn obstacle_to_moving(&self, executor: &ExecutorView, peers: &Peers) -> Option<&'static str> {
+        if executor.live_partitions == 0 {
+            return None;
+        }
+        let own = self.permanence(executor);
+        let rooms = peers.0.iter().take_while(|(peer, _)| *peer > own).map(|(_, room)| *room);
+        match rooms.reduce(u64::saturating_add) {
+            _ if !self.snapshot.moves_idle_data => Some("on_idle is hold"),
+            _ if !executor.serves_data => Some("it has no data_url to move them from"),
+            None => Some("no peer that stays longer can take them"),
+            Some(room) if room < executor.live_bytes => Some("no peer that stays longer has room for them"),
+            Some(_) => None,
+        }
+    }
+
+    fn unplaced_bytes(&self, is_counted: impl Fn(DrainCause) -> bool) -> Option<u64> {
+        let draining =
+            self.snapshot.executors.iter().filter(|e| e.drain.is_some_and(|drain| is_counted(drain.cause)));
+        draining.filter_map(|executor| executor.unplaced_bytes).reduce(u64::saturating_add)
+    }
+
+    /// The data of the drains that must go through, if some of it has nowhere to go yet.
+    fn stranded_bytes(&self) -> Option<u64> {
+        self.unplaced_bytes(|cause| cause != DrainCause::Idle)
+    }
+
+    /// While data is stranded, the oldest launched executor that is empty. If that one cannot take
+    /// the data then neither could another, so it stands in the way of launching more.
+    pub(super) fn awaited_peer(&self) -> Option<ExecutorId> {
+        self.stranded_bytes()?;
+        let launched =
+            self.snapshot.executors.iter().filter(|e| e.origin == Origin::Launched && e.counts_as_capacity());
+        launched.filter(|executor| executor.live_partitions == 0).map(|executor| executor.id).min()
+    }
+
+    pub(super) fn launch_peer(&mut self) -> Option<Growth> {
+        let stranded = self.stranded_bytes()?;
+        let room = self.receivers().into_iter().map(|(_, room)| room).reduce(u64::saturating_add);
+        let is_needed =
+            room.is_none_or(|room| room < stranded) && self.awaited_peer().is_none() && self.room() > 0;
+        is_needed.then(|| self.launch(1, "a draining executor needs a peer for its data".to_owned()))
+    }
+}

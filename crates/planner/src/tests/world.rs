@@ -1,0 +1,290 @@
+//! A simple model of everything around a ledger: its database, and executors with disks.
+
+mod machine;
+mod tables;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use machine::{Machine, checksum};
+use serde_json::{Value, json};
+use slackwater_model::{records::*, *};
+pub use tables::Tables;
+
+use super::at;
+use crate::{KnownDatasets, Ledger, Orders, Receipt, Server, Submission};
+
+const SERVER: Server = Server { host: HostId(uuid::Uuid::nil()), heartbeat_timeout: Duration::from_secs(60) };
+
+/// How a sync fares on its way.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Delivery {
+    Whole,
+    AnswerLost,
+    /// It may still turn up later.
+    Delayed,
+}
+
+pub struct World {
+    ledger: Ledger,
+    pub tables: Tables,
+    pub machines: BTreeMap<ExecutorId, Machine>,
+    pub now: Time,
+    transactions: u64,
+    /// Datasets that a test has released by force, which no hold defers.
+    pub forced: BTreeSet<DatasetId>,
+}
+
+impl World {
+    pub fn new(spec: Value) -> Self {
+        let tables = Tables::new(GroupSpec::read(spec).unwrap(), at(0));
+        let ledger = Ledger::load(tables.load(), SERVER);
+        Self {
+            ledger,
+            tables,
+            machines: BTreeMap::new(),
+            now: at(0),
+            transactions: 0,
+            forced: BTreeSet::new(),
+        }
+    }
+
+    pub fn write<T>(&mut self, change: impl FnOnce(&mut Ledger, &Tables) -> T) -> T {
+        self.transact(&BTreeMap::new(), change)
+    }
+
+    fn transact<T>(
+        &mut self,
+        listening: &BTreeMap<ExecutorId, &SyncRequest>,
+        change: impl FnOnce(&mut Ledger, &Tables) -> T,
+    ) -> T {
+        self.transactions += 1;
+        self.now = self.now + Duration::from_millis(10);
+        self.ledger.begin(self.now, self.transactions.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        let outcome = change(&mut self.ledger, &self.tables);
+        if let Some(changes) = self.ledger.finish(listening) {
+            self.check_holds_are_kept(&changes);
+            let before: Vec<_> =
+                self.tables.live_copies().map(|(key, content)| (key.clone(), content)).collect();
+            self.tables.save(self.ledger.group(), &changes);
+            self.check_nothing_was_stopped_too_soon(&changes, &before);
+        }
+        self.check_the_records_are_true();
+        outcome
+    }
+
+    /// Time passes with the group being served. Executors that are alive keep syncing.
+    pub fn pass(&mut self, duration: Duration) {
+        let end = self.now + duration;
+        while self.now < end {
+            self.now = end.min(self.ledger.group().next_round_at.max(self.now + Duration::from_millis(200)));
+            self.write(|_, _| ());
+            let is_due = |id: &ExecutorId| {
+                self.tables.executors[id]
+                    .heartbeat_at
+                    .is_some_and(|at| self.now.since(at) > SERVER.heartbeat_interval())
+            };
+            for id in self.alive().into_iter().filter(is_due).collect::<Vec<_>>() {
+                self.sync(id, Delivery::Whole);
+            }
+        }
+    }
+
+    /// What a restart of the server comes to.
+    pub fn reload(&mut self) {
+        let loaded = Ledger::load(self.tables.load(), SERVER);
+        assert_eq!(
+            loaded.clone().lasting_state(),
+            std::mem::replace(&mut self.ledger, loaded).lasting_state()
+        );
+    }
+
+    pub fn alive(&self) -> Vec<ExecutorId> {
+        self.machines.iter().filter(|(_, machine)| machine.is_alive).map(|(id, _)| *id).collect()
+    }
+
+    pub fn register(&mut self, launched: Option<ExecutorId>, slots: u32) {
+        let capabilities = Some(vec![Registration::COPY.to_owned()]);
+        let registration = Registration {
+            group: "g".into(),
+            slots,
+            data_url: Some("http://a".into()),
+            capabilities,
+            ..Default::default()
+        };
+        if let Ok((id, _)) = self.write(|ledger, _| ledger.register(&registration, launched)) {
+            self.machines.insert(id, Machine::new());
+        }
+    }
+
+    /// Does what a launcher would.
+    pub fn launch_and_stop(&mut self) {
+        for executor in self
+            .ledger
+            .executors()
+            .filter(|executor| executor.launched_by.is_some())
+            .cloned()
+            .collect::<Vec<_>>()
+        {
+            if executor.state == ExecutorState::Booting {
+                self.register(Some(executor.id), executor.slots);
+            } else if executor.state == ExecutorState::Stopping {
+                self.machines.remove(&executor.id);
+                self.write(|ledger, _| ledger.stopped(executor.id));
+            }
+        }
+    }
+
+    pub fn submit(&mut self, mut job: Value) {
+        job["group"] = json!("g");
+        let id = JobId(uuid::Uuid::from_u128(self.transactions.into()));
+        let submission = Submission { id, spec: JobSpec::read(job).unwrap(), idempotency: None };
+        // One that reads a dataset may be refused.
+        drop(self.write(|ledger, _| ledger.submit(&submission, "test")));
+    }
+
+    pub fn sync(&mut self, id: ExecutorId, delivery: Delivery) {
+        let Some(request) = self.machines.get_mut(&id).map(Machine::snapshot) else { return };
+        if delivery == Delivery::Delayed {
+            return;
+        }
+        match self.deliver(id, &request) {
+            _ if delivery == Delivery::AnswerLost => {}
+            Ok((orders, _)) if orders.state == SyncState::Stopping => {
+                self.machines.remove(&id);
+                self.write(|ledger, _| ledger.told_to_stop(id));
+            }
+            Ok((orders, receipt)) => self.machines.get_mut(&id).unwrap().obey(&request, orders, receipt),
+            Err(problem) => {
+                assert_eq!(problem.code, "executor_gone");
+                self.machines.remove(&id);
+            }
+        }
+    }
+
+    pub fn deliver(&mut self, id: ExecutorId, request: &SyncRequest) -> Result<(Orders, Receipt), Problem> {
+        let receipt = self.transact(&BTreeMap::from([(id, request)]), |ledger, tables| {
+            let known = ledger
+                .unknown_datasets(request)
+                .into_iter()
+                .filter(|dataset| tables.datasets.contains_key(dataset));
+            ledger.sync(
+                id,
+                request,
+                &known.map(|dataset| (dataset, ledger.group().id)).collect::<KnownDatasets>(),
+            )
+        })?;
+        Ok((self.ledger.orders(id, request)?, receipt))
+    }
+
+    /// Reads as a reader does: from where the tables say, and only the version that they name.
+    pub fn read(&self, dataset: &DatasetId, index: u32) -> Result<Checksum, Option<PartitionCopy>> {
+        let (key, content) = self
+            .tables
+            .live_copies()
+            .find(|(key, _)| (&key.dataset, key.index) == (dataset, index))
+            .ok_or(None)?;
+        let Content { version, bytes, sha256 } = content;
+        let wanted = PartitionCopy {
+            dataset: dataset.to_string(),
+            index,
+            total: self.tables.datasets[dataset].total,
+            version,
+            bytes,
+            sha256,
+        };
+        if self.has(key.executor, &wanted) { Ok(sha256.unwrap()) } else { Err(Some(wanted)) }
+    }
+
+    pub fn has(&self, executor: ExecutorId, copy: &PartitionCopy) -> bool {
+        self.machines.get(&executor).is_some_and(|machine| machine.is_alive && machine.disk.contains(copy))
+    }
+
+    /// Promise 3: the keeper interrupts no task, and removes no last copy of live data.
+    fn check_nothing_was_stopped_too_soon(&self, changes: &Changes, before: &[(CopyKey, Content)]) {
+        use GoneReason::{Drained, Idle, OverMaximum, Replaced};
+        let gently = changes
+            .executors
+            .iter()
+            .filter(|e| matches!(e.gone_reason, Some(Idle | Drained | Replaced | OverMaximum)));
+        for stopped in gently {
+            let is_interrupted = |closed: &ClosedAttempt| {
+                closed.attempt.executor == stopped.id
+                    && closed.outcome == AttemptOutcome::Interrupted
+                    && closed.error.is_some()
+            };
+            assert!(!changes.closed.iter().any(is_interrupted));
+            for (key, _) in before
+                .iter()
+                .filter(|(key, content)| key.executor == stopped.id && self.is_on_disk(key, *content))
+            {
+                let dataset = &self.tables.datasets[&key.dataset];
+                let is_kept = self
+                    .tables
+                    .live_copies()
+                    .any(|(other, _)| (&other.dataset, other.index) == (&key.dataset, key.index));
+                let is_released = self.tables.released_partitions.get(&(key.dataset.clone(), key.index))
+                    == Some(&PartitionRelease::Done)
+                    || dataset
+                        .release_detail
+                        .as_ref()
+                        .is_some_and(|why| !why.contains(&format!("{} was removed", stopped.name)));
+                assert!(is_kept || is_released, "{} took the last copy {key:?} with it", stopped.name);
+            }
+        }
+    }
+
+    fn check_holds_are_kept(&self, changes: &Changes) {
+        for dataset in changes
+            .datasets
+            .iter()
+            .filter(|dataset| !dataset.state.is_live() && !self.forced.contains(&dataset.id))
+        {
+            let is_held = self
+                .tables
+                .holds
+                .values()
+                .any(|held| held.dataset == dataset.id && held.hold.expires_at > self.now);
+            let is_beyond_help =
+                dataset.release_reason == Some(ReleaseReason::Corrupted) || dataset.registered == 0;
+            assert!(!is_held || is_beyond_help, "{dataset:?} was released under a hold");
+        }
+    }
+
+    fn is_on_disk(&self, key: &CopyKey, content: Content) -> bool {
+        let is_it = |copy: &PartitionCopy| {
+            (copy.dataset.as_str(), copy.index, copy.version, copy.bytes)
+                == (key.dataset.as_str(), key.index, content.version, content.bytes)
+        };
+        self.machines.get(&key.executor).is_some_and(|machine| machine.disk.iter().any(is_it))
+    }
+
+    /// Promise 4: what is offered to readers is what one attempt that counted wrote, and is really there.
+    fn check_the_records_are_true(&self) {
+        for (key, content) in self.tables.live_copies() {
+            let is_damaged = self.machines.get(&key.executor).is_some_and(|machine| {
+                !machine.is_alive || machine.vanished.contains(&(key.dataset.to_string(), key.index))
+            });
+            assert!(is_damaged || self.is_on_disk(key, content), "{key:?} is offered, but was deleted");
+            if let Some(job) = self.tables.datasets[&key.dataset].job {
+                let task = self.tables.succeeded[&content.version.unwrap()];
+                assert_eq!(
+                    (task.job, task.index, content.sha256),
+                    (job, key.index, Some(self.tables.right_output(task)))
+                );
+            }
+        }
+        for dataset in self.tables.datasets.values().filter(|dataset| dataset.state == DatasetState::Complete)
+        {
+            let offered = self
+                .tables
+                .live_copies()
+                .filter(|(key, _)| key.dataset == dataset.id)
+                .map(|(key, _)| key.index);
+            assert_eq!(
+                offered.collect::<BTreeSet<_>>().len() as u32 + dataset.released,
+                dataset.total,
+                "{dataset:?}"
+            );
+        }
+    }
+}
