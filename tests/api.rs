@@ -1,4 +1,3 @@
-mod datasets;
 mod document;
 mod errors;
 mod groups;

@@ -6,6 +6,7 @@
 
 mod api;
 mod dashboard;
+mod data;
 mod demo;
 mod executor;
 mod harness;

@@ -2,42 +2,28 @@
 //!
 //! Starts `slackwater serve` with a private Postgres, and plays the executors itself.
 
-use std::{
-    io::{BufRead, BufReader},
-    process::{Command, Stdio},
-    time::{Duration, Instant},
-};
+mod server;
 
-use anyhow::{Context, ensure};
-use nix::{sys::signal, unistd::Pid};
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+use server::Server;
 use slackwater_client::Client;
 use slackwater_model::{
-    FinishedAttempt, GroupSpec, JobSpec, JobState, LauncherSpec, Registration, ReportedOutcome, StageSpec,
-    SyncRequest,
+    Assignment, FinishedAttempt, GroupSpec, JobSpec, JobState, LauncherSpec, Registration, ReportedOutcome,
+    StageSpec, SyncRequest,
 };
 use tokio::task::JoinSet;
 
-const TOKEN: &str = "benchmark";
 const RUNS: usize = 5;
 /// Executors, the slots of each, and the tasks of one run.
 const SHAPES: [(u32, u32, u32); 2] = [(4, 100, 100_000), (24, 1, 20_000)];
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
-    let data_dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
-    let mut server = Command::new(env!("CARGO_BIN_EXE_slackwater"))
-        .args(["serve", "--listen", "127.0.0.1:0", "--data-dir"])
-        .arg(data_dir.path())
-        .envs([("SLACKWATER_ADMIN_TOKEN", TOKEN), ("SLACKWATER_LOG", "warn")])
-        .stdout(Stdio::piped())
-        .spawn()?;
-    let mut output = BufReader::new(server.stdout.take().context("no output")?).lines();
-    let greeting = output.next().context("the server did not start")??;
-
-    let outcome = measure(Client::new(greeting.rsplit(' ').next().unwrap_or_default(), TOKEN)?).await;
-    signal::kill(Pid::from_raw(server.id().cast_signed()), signal::SIGTERM)?;
-    server.wait()?;
-    outcome
+    let server = Server::start()?;
+    let outcome = measure(server.client.clone()).await;
+    outcome.and(server.stop().await)
 }
 
 async fn measure(client: Client) -> anyhow::Result<()> {
@@ -81,9 +67,7 @@ async fn finish_everything(client: Client, group: String, slots: u32) -> anyhow:
     loop {
         request.seq += 1;
         let answer = client.sync(registered.id, &request, Duration::from_secs(30)).await?;
-        let finish = |task: &slackwater_model::Assignment| {
-            FinishedAttempt::new(task.attempt, ReportedOutcome::Succeeded)
-        };
+        let finish = |task: &Assignment| FinishedAttempt::new(task.attempt, ReportedOutcome::Succeeded);
         request.finished = answer.start.iter().map(finish).collect();
     }
 }

@@ -7,8 +7,10 @@ mod events;
 mod executors;
 pub mod extract;
 mod groups;
+mod holds;
 mod jobs;
 mod protocol;
+mod reads;
 mod tokens;
 
 use axum::{
@@ -37,6 +39,8 @@ fn routes_and_document() -> (Router<App>, OpenApi) {
         .merge(protocol::routes())
         .merge(jobs::routes())
         .merge(datasets::routes())
+        .merge(reads::routes())
+        .merge(holds::routes())
         .merge(events::routes())
         .merge(tokens::routes());
     let (router, document) =

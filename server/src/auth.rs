@@ -58,9 +58,11 @@ impl User {
 
     pub fn require_group(&self, group: &str) -> Result<()> {
         match &self.groups {
-            Some(groups) if !groups.iter().any(|own| own == group) => {
-                Err(forbidden(format!("This token is limited to {}.", groups.join(", "))).into())
-            }
+            Some(groups) if !groups.iter().any(|own| own == group) => Err(forbidden(format!(
+                "This token is not for the group {group}, only for {}.",
+                groups.join(", ")
+            ))
+            .into()),
             _ => Ok(()),
         }
     }

@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use slackwater_cli::demo::{Corpus, Demo};
 use slackwater_client::Client;
 use slackwater_model::Duration;
+use tokio::signal::unix::SignalKind;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -45,7 +46,8 @@ pub struct Options {
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let corpus = Corpus::find(&options.folder)?;
-    let interrupted = serve::on_interrupt()?;
+    // Closing the terminal must clean up too.
+    let interrupted = serve::on_interrupt(Some(SignalKind::hangup()))?;
     let listener =
         match (&options.listen, serve::bind(options.listen.as_deref().unwrap_or(DEFAULT_ADDRESS)).await) {
             (None, Err(_)) => serve::bind("127.0.0.1:0").await?,
@@ -80,15 +82,20 @@ async fn show(
     let mut demo = Demo::new(Client::new(&server.url, &server.admin_token)?);
     let story = async {
         demo.say(format!("Slackwater is up. Watch it at {}", server.sign_in_link().await?))?;
-        demo.count_words(corpus, options.top).await?;
-        if !options.exit {
-            demo.say(format!("The dashboard stays up until Ctrl-C, at {}", server.sign_in_link().await?))?;
-            std::future::pending::<()>().await;
-        }
-        anyhow::Ok(())
+        demo.count_words(corpus, options.top).await
     };
-    let outcome = interrupted.run_until_cancelled(story).await.unwrap_or(Ok(()));
+    let told = interrupted.run_until_cancelled(story).await;
+    let mut outcome = told.unwrap_or_else(|| Err(anyhow!("the demo was interrupted, and has cleaned up")));
+    if outcome.is_ok() && !options.exit {
+        outcome = server
+            .sign_in_link()
+            .await
+            .and_then(|link| Ok(demo.say(format!("The dashboard stays up until Ctrl-C, at {link}"))?));
+        if outcome.is_ok() {
+            interrupted.cancelled().await;
+        }
+    }
     // A temporary server has no successor to adopt its executors, in whatever group they are.
     let is_temporary = options.data_dir.is_none() && options.database_url.is_none();
-    outcome.and(demo.clean_up(is_temporary).await)
+    demo.clean_up(is_temporary).await.and(outcome)
 }

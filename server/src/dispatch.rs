@@ -16,7 +16,7 @@ use std::{
 
 pub use request::Answer;
 use request::{Request, Sync, Write};
-use slackwater_model::{ExecutorId, Problem, SyncRequest, records::GroupId};
+use slackwater_model::{ExecutorId, JobId, Problem, SyncRequest, records::GroupId};
 use slackwater_planner::{Ledger, Server};
 use slackwater_store::Store;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -90,8 +90,18 @@ impl Dispatch {
         group: GroupId,
         change: impl FnMut(&mut Ledger) -> std::result::Result<T, Problem> + Send + 'static,
     ) -> Result<T> {
+        self.write_with_job(group, None, change).await
+    }
+
+    /// The same, with `job` in the ledger even if it has ended.
+    pub async fn write_with_job<T: Send + 'static>(
+        &self,
+        group: GroupId,
+        job: Option<JobId>,
+        change: impl FnMut(&mut Ledger) -> std::result::Result<T, Problem> + Send + 'static,
+    ) -> Result<T> {
         let (reply, outcome) = oneshot::channel();
-        self.send(group, Request::Write(Box::new(Write::new(change, reply))))?;
+        self.send(group, Request::Write { write: Box::new(Write::new(change, reply)), job })?;
         outcome.await.map_err(|_| stopping())?
     }
 
@@ -117,7 +127,7 @@ impl Dispatch {
         answer.await.map_err(|_| stopping())?
     }
 
-    /// Changes whenever one of the group's jobs may have ended, or a dataset been released.
+    /// Changes whenever one of the group's jobs may have ended, or data been deleted.
     pub fn milestones(&self, group: GroupId) -> watch::Receiver<()> {
         self.handle(group).milestones.subscribe()
     }

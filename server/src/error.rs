@@ -39,7 +39,7 @@ impl From<slackwater_store::Error> for Error {
                 tracing::debug!(%cause, "the database is unavailable");
                 Self::unavailable("The database is unavailable.")
             }
-            slackwater_store::Error::Duplicate(_) => {
+            slackwater_store::Error::Duplicate => {
                 Problem::conflict("concurrent_change", "Another request did the same at the same time.")
                     .into()
             }

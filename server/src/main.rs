@@ -1,6 +1,10 @@
 //! The `slackwater` command.
 
-use std::{io::IsTerminal, path::PathBuf, process::ExitCode};
+use std::{
+    io::{self, IsTerminal, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
 
 use anyhow::Context;
 use clap::{Args, Parser, Subcommand, ValueEnum};
@@ -93,10 +97,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Executor(ExecutorCommand::Start { server, options }) => {
             slackwater_executor::run(server.client()?, options).await
         }
-        Command::Openapi => {
-            print!("{}", slackwater::openapi_json()?);
-            Ok(())
-        }
+        Command::Openapi => Ok(io::stdout().write_all(slackwater::openapi_json()?.as_bytes())?),
     }
 }
 
@@ -111,8 +112,17 @@ async fn main() -> ExitCode {
     raise_open_file_limit();
     match run(command).await {
         Ok(()) => ExitCode::SUCCESS,
+        // Whoever read the output has seen enough, as `head` does.
+        Err(error)
+            if error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
         Err(error) => {
-            eprintln!("slackwater: {}", format!("{error:#}").replace('\n', " "));
+            // There is nowhere to report a failure to report.
+            let _ = writeln!(io::stderr(), "slackwater: {}", format!("{error:#}").replace('\n', " "));
             ExitCode::FAILURE
         }
     }

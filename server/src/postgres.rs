@@ -135,7 +135,9 @@ impl Cluster {
         command.arg("--pgdata").arg(dir.join(draft.path().file_name().unwrap_or_default()));
         // Trust is safe here: the socket is in a directory that only its account and root can enter.
         command.args(["--username", USER, "--auth=trust", "--encoding=UTF8", "--locale=C"]);
+        // In a group of its own, Ctrl-C does not make it fail; it is quick.
         let output = command
+            .process_group(0)
             .stdout(Stdio::null())
             .stderr(Stdio::piped())
             .kill_on_drop(true)

@@ -71,7 +71,7 @@ pub struct Options {
 
 /// Serves until SIGINT or SIGTERM.
 pub async fn run(options: Options) -> anyhow::Result<()> {
-    let interrupted = on_interrupt()?;
+    let interrupted = on_interrupt(None)?;
     let listener = bind(&options.listen).await?;
     let Some(server) = interrupted.run_until_cancelled(Server::start(listener, options)).await.transpose()?
     else {
@@ -92,9 +92,9 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub(crate) fn on_interrupt() -> io::Result<CancellationToken> {
+pub(crate) fn on_interrupt(also: Option<SignalKind>) -> io::Result<CancellationToken> {
     let interrupted = CancellationToken::new();
-    for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
+    for kind in [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(also) {
         let (mut signals, interrupted) = (signal(kind)?, interrupted.clone());
         tokio::spawn(async move {
             signals.recv().await;
@@ -200,6 +200,7 @@ fn start_keeper(
     let (exits, exited) = mpsc::unbounded_channel();
     let bundled_command = vec![program.into(), "executor".into(), "start".into()];
     let local = Arc::new(LocalLauncher::new(data_dir.executors(), bundled_command, exits));
+    local.announce(url).context("cannot write to the data directory")?;
     let launchers = Launchers { local: local.clone(), url: url.to_owned(), signer: signer.clone() };
     let dispatch = Dispatch::start(store.clone(), server, launchers, closing.clone());
     dispatch.spawn(keeper::record_exits(store.clone(), dispatch.clone(), exited));

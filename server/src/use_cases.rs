@@ -3,8 +3,10 @@
 mod datasets;
 mod executors;
 mod groups;
+mod holds;
 mod jobs;
 mod protocol;
+mod reader;
 mod reads;
 mod tokens;
 
@@ -12,7 +14,7 @@ use std::time::Duration as StdDuration;
 
 pub use datasets::Release;
 pub use groups::{GroupChange, VersionedGroup};
-pub use reads::Download;
+pub use reads::{Download, RangeRequest};
 use slackwater_model::{Duration, Event, Page, limits, records::GroupId};
 use slackwater_store::{EventFilter, Listing};
 use tokio::time::{Instant, timeout_at};

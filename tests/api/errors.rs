@@ -24,6 +24,7 @@ async fn every_kind_of_bad_request_gets_a_problem_document() {
         ("/jobs?limit=99999999999999999999", "limit"),
         ("/jobs?cursor=x", "cursor"),
         ("/jobs?state=done", "state"),
+        ("/jobs?stat=failed", "stat"),
         ("/events?group=%00", "group"),
         (&format!("{job}?wait=30"), "wait"),
         (&format!("{job}/tasks?cursor=0-4294967295"), "cursor"),

@@ -210,7 +210,7 @@ async fn what_postgres_would_refuse_is_cleaned_or_refused_before_it_joins_a_batc
         { "attempt": tasks[1]["attempt"], "outcome": "succeeded", "output": { "bytes": u64::MAX } },
     ]);
     executor.sync(json!({ "finished": finished, "disk_free_bytes": u64::MAX, "leaving_in_ms": u64::MAX, "wait_ms": u64::MAX })).await;
-    assert!(text(&app.ends(&job, "failed").await["error"]).ends_with("a\u{fffd}b"));
+    assert!(text(&app.ends(&job, "failed").await["error"]).contains("a\u{fffd}b; see /attempts/"));
     assert_eq!(app.outcomes(&job).await, json!([["failed"], ["failed"]]));
     let registration = json!({ "group": "g", "slots": 0, "name": "a\0", "data_url": "file:///etc" });
     assert_eq!(

@@ -96,9 +96,16 @@ impl TestApp {
 
     /// Kills the server if it still runs, and starts it again at the same address.
     pub async fn restart(&mut self) {
+        self.restart_at(&self.url.replace("http://", "")).await;
+    }
+
+    pub async fn restart_elsewhere(&mut self) {
+        self.restart_at(&loopback_address()).await;
+    }
+
+    async fn restart_at(&mut self, address: &str) {
         self.server.kill();
-        let address = self.url.trim_start_matches("http://");
-        self.server = serve(&self.path("data"), &self.database, address, &self.flags).await.0;
+        (self.server, self.api.url) = serve(&self.path("data"), &self.database, address, &self.flags).await;
     }
 
     /// A second server on the same database.
@@ -131,9 +138,12 @@ impl TestApp {
     }
 
     pub fn executor_command(&self, url: &str, name: &str) -> Command {
-        let mut command =
-            slackwater(&["executor", "start", "--group", "g", "--slots", "1", "--url", url, "--name", name]);
-        command.arg("--work-dir").arg(self.path(name)).env("SLACKWATER_TOKEN", ADMIN_TOKEN);
+        let mut command = slackwater(&["executor", "start", "--group", "g", "--url", url, "--name", name]);
+        command
+            .arg("--work-dir")
+            .arg(self.path(name))
+            .env("SLACKWATER_TOKEN", ADMIN_TOKEN)
+            .env("SLACKWATER_SLOTS", "1");
         command
     }
 

@@ -12,14 +12,21 @@ UNION ALL
 SELECT format('executor %s counts %s', id, (running, partitions, bytes))
 FROM executors
 WHERE running <> (SELECT count(*) FROM open_attempts WHERE executor_id = executors.id)
-    OR (partitions, bytes) <> (SELECT count(*), coalesce(sum(bytes), 0)::bigint FROM copies WHERE executor_id = executors.id)
+    OR (partitions, bytes) <> (SELECT count(*), coalesce(sum(bytes), 0)::bigint FROM copies WHERE executor_id = executors.id AND state = 'held')
 
 UNION ALL
 SELECT format('dataset %s counts %s', id, (registered, bytes))
 FROM datasets
 WHERE (registered::bigint, bytes) <> (
     SELECT count(*), coalesce(sum(bytes), 0)::bigint
-    FROM (SELECT DISTINCT index, version, bytes FROM copies WHERE dataset_id = datasets.id) AS partitions
+    FROM (SELECT DISTINCT index, version, bytes FROM copies WHERE dataset_id = datasets.id AND state = 'held') AS partitions
+) OR released <> (SELECT count(*) FROM released_partitions WHERE dataset_id = datasets.id AND state = 'done')
+
+UNION ALL
+SELECT format('released dataset %s has rows left', id)
+FROM datasets
+WHERE state = 'released' AND id IN (
+    SELECT dataset_id FROM copies UNION SELECT dataset_id FROM holds UNION SELECT dataset_id FROM released_partitions
 )
 
 UNION ALL

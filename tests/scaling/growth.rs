@@ -110,7 +110,7 @@ async fn the_holder_of_a_last_copy_stays_until_it_is_released() {
     app.pass("1h").await;
 
     let holder = app.read(&app.settles_at(1).await[0]).await;
-    assert!(text(&holder["explanation"]).contains("holds the last copy of 1 partition"), "{holder}");
+    assert!(text(&holder["explanation"]).contains("holds 1 partition not yet released"), "{holder}");
     assert_eq!(app.result(&job).await, "kept\n");
     app.delete(&format!("{job}/data")).await.expect(202);
     app.settles_at(0).await;

@@ -61,7 +61,8 @@ impl Demo {
             job.error.unwrap_or_default()
         );
 
-        let chunks: Vec<_> = self.client.result(job.id).await?.try_collect().await?;
+        let mut result = self.client.result(job.id).await?;
+        let chunks: Vec<_> = (&mut result).try_collect().await?;
         let ranking = chunks.concat();
         self.say(format!(
             "Read the result, {}, from the disk of the executor that made it.",
@@ -69,7 +70,7 @@ impl Demo {
         ))?;
         print_ranking(&String::from_utf8_lossy(&ranking), top)?;
 
-        self.client.release_job_data(job.id).await?;
+        result.close().await?;
         while self.has_executors(GROUP).await? {
             self.tell_events().await?;
             tokio::time::sleep(POLL).await;
@@ -159,7 +160,11 @@ fn print_ranking(ranking: &str, top: usize) -> anyhow::Result<()> {
     let rows: Vec<_> = rows.collect::<Option<_>>().context("the result is not a list of counts and words")?;
     let mut out = io::stdout().lock();
     let words = count(rows.iter().map(|(occurrences, _)| occurrences).sum::<u64>(), "word");
-    writeln!(out, "\n{words}, {} of them different. The most frequent:\n", rows.len())?;
+    writeln!(
+        out,
+        "\n{words}, {} of them different. A word is a run of the letters a to z, in either case.\n",
+        rows.len()
+    )?;
     for (occurrences, word) in rows.iter().take(top) {
         writeln!(out, "{occurrences:10} {word}")?;
     }

@@ -15,6 +15,12 @@ pub enum Error {
     /// There was no whole answer. The request may or may not have been carried out.
     #[error("{0}")]
     Transport(String),
+    /// Bytes of a result arrived that are not those that its tasks wrote.
+    #[error("partition {index} of the result does not match its checksum")]
+    Damaged {
+        /// The partition.
+        index: u32,
+    },
     /// The server's address cannot be used.
     #[error("{0:?} is not an http or https URL")]
     InvalidUrl(String),
@@ -34,7 +40,7 @@ impl Error {
         match self {
             Self::Refused(problem) => problem.status >= 500 || matches!(problem.status, 408 | 429),
             Self::Transport(_) => true,
-            Self::InvalidUrl(_) => false,
+            Self::Damaged { .. } | Self::InvalidUrl(_) => false,
         }
     }
 }

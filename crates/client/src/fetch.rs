@@ -19,6 +19,9 @@ const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
 /// The pause before each try after a failure. Progress starts the count again.
 const PAUSES_MS: [u64; 4] = [0, 50, 200, 500];
 
+/// Asks a holder to check its copy against the checksum, and to drop it if it is damaged.
+pub const VERIFY_HEADER: &str = "slackwater-verify";
+
 /// Finds out where a partition is now.
 pub trait Locate: Send + Sync {
     /// Every place that has the partition of `source`, the best first.
@@ -96,6 +99,7 @@ impl PartitionRead {
             if self.remaining.is_empty()
                 && self.source.sha256.is_some_and(|sum| sum.0[..] != hasher.finalize_reset()[..])
             {
+                self.ask_holder_to_verify().await;
                 return Err(self.error("its bytes do not match its checksum"));
             }
         }
@@ -139,6 +143,19 @@ impl PartitionRead {
                 Err(format!("its holder offered {sent} bytes instead of {length}"))
             }
             _ => Ok((response, unwanted)),
+        }
+    }
+
+    async fn ask_holder_to_verify(&self) {
+        if let Ok(http) = self.fetcher.http(&self.source.url) {
+            // Only the holder's own word drops a copy, and it gives that in its next sync.
+            drop(
+                http.head(&self.source.url)
+                    .bearer_auth(&self.source.key)
+                    .header(VERIFY_HEADER, "1")
+                    .send()
+                    .await,
+            );
         }
     }
 

@@ -16,7 +16,7 @@ impl Client {
         json(self.request(Method::GET, &[&"jobs", &id])).await
     }
 
-    /// Waits until a job has ended, in whatever state.
+    /// Waits until a job has ended. A job that failed is an answer, not an error: look at its `state`.
     pub async fn wait(&self, id: JobId) -> Result<Job> {
         loop {
             let job: Job =
@@ -30,6 +30,11 @@ impl Client {
     /// Cancels a running job.
     pub async fn cancel(&self, id: JobId) -> Result<Job> {
         json(self.request(Method::POST, &[&"jobs", &id, &"cancel"])).await
+    }
+
+    /// Runs again what failed, never ran or has lost its output.
+    pub async fn retry(&self, id: JobId) -> Result<Job> {
+        json(self.request(Method::POST, &[&"jobs", &id, &"retry"])).await
     }
 
     /// A job's tasks with their attempts: all of them, or those in one state.

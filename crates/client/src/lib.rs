@@ -1,4 +1,13 @@
-//! The Rust client of Slackwater.
+//! The Rust client of Slackwater: submit a job, wait for it, and stream its result.
+//!
+//! ```no_run
+#![doc = include_str!("../examples/line_counts.rs")]
+//! ```
+//!
+//! Reading a result frees it: see [`ResultStream`]. Every call needs a Tokio runtime. The wire
+//! types are in [`model`], and [`Client::register`] and [`Client::sync`] are what an executor calls.
+
+#![warn(missing_docs)]
 
 mod data;
 mod error;
@@ -7,11 +16,13 @@ mod executors;
 pub mod fetch;
 mod groups;
 mod jobs;
+mod results;
 
 use std::{fmt, time::Duration};
 
 pub use error::{Error, Result};
 use reqwest::{Method, RequestBuilder, Response, Url};
+pub use results::ResultStream;
 use serde::de::DeserializeOwned;
 pub use slackwater_model as model;
 use slackwater_model::{Page, Problem, limits};
@@ -26,6 +37,7 @@ pub struct Client {
     http: reqwest::Client,
     url: Url,
     token: String,
+    client_side_cleanup: bool,
 }
 
 impl Client {
@@ -39,13 +51,20 @@ impl Client {
         {
             builder = builder.no_proxy();
         }
-        Ok(Self { http: builder.build()?, url, token: token.into() })
+        Ok(Self { http: builder.build()?, url, token: token.into(), client_side_cleanup: true })
     }
 
     /// The same server, as someone else.
     #[must_use]
     pub fn with_token(&self, token: impl Into<String>) -> Self {
         Self { token: token.into(), ..self.clone() }
+    }
+
+    /// Whether dropping a [`ResultStream`] releases its job's data, which it does by default. With
+    /// `false` the data stays until it is released by hand or its `result_ttl` has passed.
+    #[must_use]
+    pub fn client_side_cleanup(self, is_enabled: bool) -> Self {
+        Self { client_side_cleanup: is_enabled, ..self }
     }
 
     /// Each part of `path` is escaped, so a name can never reach another route.
@@ -55,6 +74,11 @@ impl Client {
             segments.pop_if_empty().extend(["api", "v1"]).extend(path.iter().map(ToString::to_string));
         }
         self.http.request(method, url).bearer_auth(&self.token)
+    }
+
+    /// The same client with connections of its own, for use on another runtime.
+    fn reconnected(&self) -> Result<Self> {
+        Ok(Self::new(self.url.as_str(), &self.token)?.client_side_cleanup(self.client_side_cleanup))
     }
 
     /// Follows a list to its end.

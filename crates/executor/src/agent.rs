@@ -1,22 +1,30 @@
 //! The sync loop. It acts only on the answer to its newest sync, and repeats its news until a sync
 //! that carried it has been answered.
 
-use std::{collections::HashMap, io, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet, hash_map::Entry},
+    io,
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::bail;
 use slackwater_model::{
-    Assignment, AttemptId, ExecutorId, FinishedAttempt, PartitionCopy, Registered, SyncAnswer, SyncRequest,
-    SyncState,
+    Assignment, AttemptId, ExecutorId, FinishedAttempt, PartitionCopy, Registered, Source, SyncAnswer,
+    SyncRequest, SyncState, limits,
 };
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
-    sync::mpsc::{UnboundedReceiver, UnboundedSender},
+    sync::{
+        Semaphore,
+        mpsc::{UnboundedReceiver, UnboundedSender},
+    },
     task::spawn_blocking,
     time::{Instant, sleep},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::{Context, Options, Retries, task};
+use crate::{Context, Options, Retries, hand_off, task};
 
 const INVENTORY_EVERY: Duration = Duration::from_secs(60);
 /// Each result may carry a log; this keeps a sync well under the server's limit.
@@ -24,9 +32,14 @@ const RESULTS_PER_SYNC: usize = 1000;
 /// Beyond the time that a sync may park, a busy server gets this long to answer.
 const ANSWER_ALLOWANCE: Duration = Duration::from_secs(10);
 
+/// Enough to hide the latency of small partitions, without starving the tasks of disk.
+const HAND_OFFS_AT_ONCE: usize = 4;
+
 pub(crate) enum News {
     Finished(FinishedAttempt),
     Removed(PartitionCopy),
+    Stored(PartitionCopy),
+    CopyFailed(PartitionCopy),
 }
 
 pub(crate) struct Signals([Signal; 2]);
@@ -50,10 +63,15 @@ pub(crate) struct Agent {
     seq: u64,
     /// An attempt stays here until its result has been acknowledged.
     attempts: HashMap<AttemptId, CancellationToken>,
+    /// Likewise a hand-off, until its outcome has been.
+    hand_offs: HashMap<PartitionCopy, CancellationToken>,
+    downloads: Arc<Semaphore>,
     workers: TaskTracker,
     news: UnboundedSender<News>,
     finished: Vec<FinishedAttempt>,
     removed: Vec<PartitionCopy>,
+    stored: Vec<PartitionCopy>,
+    copy_failed: Vec<PartitionCopy>,
     next_inventory_at: Instant,
     leave_by: Option<Instant>,
 }
@@ -72,10 +90,14 @@ impl Agent {
             heartbeat_interval: Duration::from_millis(registered.heartbeat_interval_ms),
             seq: 0,
             attempts: HashMap::new(),
+            hand_offs: HashMap::new(),
+            downloads: Arc::new(Semaphore::new(HAND_OFFS_AT_ONCE)),
             workers: TaskTracker::new(),
             news,
             finished: Vec::new(),
             removed: Vec::new(),
+            stored: Vec::new(),
+            copy_failed: Vec::new(),
             next_inventory_at: Instant::now(),
             leave_by: None,
         }
@@ -87,7 +109,7 @@ impl Agent {
         mut signals: Signals,
     ) -> anyhow::Result<()> {
         let ending = self.sync_until_stopped(&mut inbox, &mut signals).await;
-        self.attempts.values().for_each(CancellationToken::cancel);
+        self.attempts.values().chain(self.hand_offs.values()).for_each(CancellationToken::cancel);
         self.workers.close();
         self.workers.wait().await;
         ending
@@ -107,9 +129,9 @@ impl Agent {
                 self.note(news);
             }
             let request = self.snapshot().await?;
-            let context = self.context.clone();
+            let client = self.context.client();
             let answer = tokio::select! {
-                answer = context.client.sync(self.id, &request, self.heartbeat_interval + ANSWER_ALLOWANCE) => answer,
+                answer = client.sync(self.id, &request, self.heartbeat_interval + ANSWER_ALLOWANCE) => answer,
                 // Only a parked sync is abandoned; otherwise steady news would never be acknowledged.
                 Some(news) = inbox.recv(), if !request.has_news() => {
                     self.note(news);
@@ -136,6 +158,9 @@ impl Agent {
                 }
                 Err(_) if self.may_leave_unheard() => return Ok(()),
                 Err(error) => {
+                    if let Some(url_file) = &self.options.url_file {
+                        self.context.follow_server(url_file);
+                    }
                     let new_spell = || Retries::new(self.heartbeat_interval / 2, self.options.give_up_after);
                     pause = Some(retries.get_or_insert_with(new_spell).pause_after(&error)?);
                 }
@@ -145,9 +170,18 @@ impl Agent {
 
     /// The first signal asks for a drain, and a second one for its end.
     fn leave(&mut self) {
-        let time_left =
-            if self.leave_by.is_none() { self.options.leave_within.to_std() } else { Duration::ZERO };
-        tracing::info!(?time_left, "leaving once its tasks and data allow; signal again to leave now");
+        let time_left = if self.leave_by.is_none() {
+            let within = self.options.leave_within;
+            tracing::info!(
+                "leaving within {within}, once tasks are done and data is handed off; a second signal gives both up"
+            );
+            within.to_std()
+        } else {
+            tracing::warn!(
+                "leaving now: running tasks are interrupted, and data that only this executor has is lost"
+            );
+            Duration::ZERO
+        };
         self.leave_by = Some(Instant::now() + time_left);
     }
 
@@ -160,6 +194,8 @@ impl Agent {
         match news {
             News::Finished(finished) => self.finished.push(finished),
             News::Removed(copy) => self.removed.push(copy),
+            News::Stored(copy) => self.stored.push(copy),
+            News::CopyFailed(copy) => self.copy_failed.push(copy),
         }
     }
 
@@ -181,12 +217,13 @@ impl Agent {
             running: running.into_keys().collect(),
             finished,
             inventory,
+            stored: self.stored.clone(),
             removed: self.removed.clone(),
+            copy_failed: self.copy_failed.clone(),
             disk_free_bytes: self.context.shelf.free_bytes().ok(),
             leaving_in_ms: self
                 .leave_by
                 .map(|by| by.saturating_duration_since(Instant::now()).as_millis() as u64),
-            ..SyncRequest::default()
         })
     }
 
@@ -195,6 +232,11 @@ impl Agent {
             self.attempts.remove(&finished.attempt);
         }
         self.removed.drain(..sent.removed.len());
+        for copy in
+            self.stored.drain(..sent.stored.len()).chain(self.copy_failed.drain(..sent.copy_failed.len()))
+        {
+            self.hand_offs.remove(&copy);
+        }
         if sent.inventory.is_some() {
             self.next_inventory_at = Instant::now() + INVENTORY_EVERY;
         }
@@ -211,6 +253,7 @@ impl Agent {
             self.removed.extend(spawn_blocking(move || shelf.delete(answer.delete)).await?);
         }
         answer.start.into_iter().for_each(|assignment| self.start(assignment));
+        self.take_over(answer.copy);
         for rejected in answer.rejected {
             tracing::warn!(
                 dataset = rejected.dataset,
@@ -223,6 +266,27 @@ impl Agent {
             self.next_inventory_at = Instant::now();
         }
         Ok(())
+    }
+
+    /// Fetches what is ordered, and gives up on what no longer is.
+    fn take_over(&mut self, sources: Vec<Source>) {
+        if sources.len() < limits::COPIES_PER_ANSWER {
+            let ordered: HashSet<_> = sources.iter().map(Source::copy).collect();
+            self.hand_offs
+                .iter()
+                .filter(|(copy, _)| !ordered.contains(copy))
+                .for_each(|(_, cancel)| cancel.cancel());
+        }
+        for source in sources {
+            let Entry::Vacant(entry) = self.hand_offs.entry(source.copy()) else { continue };
+            let cancel = entry.insert(CancellationToken::new()).clone();
+            let (context, news, downloads) =
+                (self.context.clone(), self.news.clone(), self.downloads.clone());
+            self.workers.spawn(async move {
+                // Nobody listens once the executor is stopping.
+                let _ = news.send(hand_off::receive(&context, source, &downloads, cancel).await);
+            });
+        }
     }
 
     fn start(&mut self, assignment: Assignment) {

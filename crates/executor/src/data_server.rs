@@ -11,7 +11,8 @@ use axum::{
     serve::ListenerExt,
 };
 use serde::Deserialize;
-use slackwater_model::AttemptId;
+use slackwater_client::fetch::VERIFY_HEADER;
+use slackwater_model::{AttemptId, PartitionCopy};
 use subtle::ConstantTimeEq;
 use tokio::{net::TcpListener, sync::mpsc::UnboundedSender};
 use tower_http::services::ServeFile;
@@ -24,6 +25,14 @@ struct DataServer {
     shelf: Arc<Shelf>,
     authorization: String,
     news: UnboundedSender<News>,
+}
+
+impl DataServer {
+    fn report_loss(&self, copy: &PartitionCopy) {
+        tracing::warn!(dataset = copy.dataset, index = copy.index, "a partition's file is gone or damaged");
+        // Nobody listens once the executor is stopping.
+        let _ = self.news.send(News::Removed(copy.clone()));
+    }
 }
 
 #[derive(Deserialize)]
@@ -57,6 +66,14 @@ async fn partition(
     if !bool::from(presented.ct_eq(server.authorization.as_bytes())) {
         return StatusCode::UNAUTHORIZED.into_response();
     }
+    if request.headers().contains_key(VERIFY_HEADER) {
+        let (server, dataset) = (server.clone(), dataset.clone());
+        // It runs to its end, and so reports, even if the caller hangs up.
+        let verify = move || {
+            server.shelf.verify(&dataset, index, version).inspect(|damaged| server.report_loss(damaged))
+        };
+        drop(tokio::task::spawn_blocking(verify).await);
+    }
     match server.shelf.find(&dataset, index, version) {
         Some(Ok(path)) => match ServeFile::new(path).with_buf_chunk_size(CHUNK_BYTES).try_call(request).await
         {
@@ -64,8 +81,7 @@ async fn partition(
             Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
         },
         Some(Err(lost)) => {
-            // Nobody listens once the executor is stopping.
-            let _ = server.news.send(News::Removed(lost));
+            server.report_loss(&lost);
             StatusCode::NOT_FOUND.into_response()
         }
         None => StatusCode::NOT_FOUND.into_response(),

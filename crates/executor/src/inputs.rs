@@ -5,10 +5,7 @@ use std::{
     time::Duration,
 };
 
-use slackwater_client::{
-    Client,
-    fetch::{FetchError, Locate},
-};
+use slackwater_client::fetch::{FetchError, Locate};
 use slackwater_model::{AttemptId, Page, Source};
 
 use crate::{Context, shelf::Draft, task::Failure};
@@ -21,13 +18,13 @@ pub(crate) async fn fetch(
     attempt: AttemptId,
     dir: &Path,
 ) -> Result<Vec<PathBuf>, Failure> {
-    let mut listing = Listing { client: &context.client, attempt, cursor: None };
+    let mut listing = Listing { context, attempt, cursor: None };
     let mut files = Vec::new();
     loop {
         let page = listing.page().await?;
         for source in page.items {
             let path = dir.join(format!("{:08}", files.len()));
-            files.push(download(context, source, &listing, path).await?.0);
+            files.push(download(context, source, &listing, path).await?);
         }
         match page.next_cursor {
             Some(cursor) => listing.cursor = Some(cursor),
@@ -42,8 +39,8 @@ pub(crate) async fn download(
     source: Source,
     locator: &impl Locate,
     path: PathBuf,
-) -> Result<(PathBuf, slackwater_model::Output), Failure> {
-    let unwritable = |error| Failure::Failed(format!("cannot store an input: {error}"));
+) -> Result<PathBuf, Failure> {
+    let unwritable = |error| Failure::Failed(format!("cannot store a fetched partition: {error}"));
     let lost =
         |error: FetchError| Failure::InputLost { copy: Some(error.from.copy()), error: error.to_string() };
     let mut draft = Draft::create(&context.shelf, path).await.map_err(unwritable)?;
@@ -51,12 +48,12 @@ pub(crate) async fn download(
     while let Some(chunk) = read.next(locator).await.map_err(lost)? {
         draft.write(&chunk).await.map_err(unwritable)?;
     }
-    draft.finish().await.map_err(unwritable)
+    Ok(draft.finish().await.map_err(unwritable)?.0)
 }
 
 /// One page of an attempt's inputs, which can be asked for again to see where they have moved.
 struct Listing<'a> {
-    client: &'a Client,
+    context: &'a Context,
     attempt: AttemptId,
     cursor: Option<String>,
 }
@@ -65,7 +62,7 @@ impl Listing<'_> {
     /// Waits out an outage of the server, which must cost no attempt.
     async fn page(&self) -> Result<Page<Source>, Failure> {
         loop {
-            match self.client.inputs(self.attempt, self.cursor.as_deref()).await {
+            match self.context.client().inputs(self.attempt, self.cursor.as_deref()).await {
                 Ok(page) => return Ok(page),
                 Err(error) if error.is_transient() => tokio::time::sleep(RETRY_PAUSE).await,
                 Err(error) => return Err(Failure::InputLost { copy: None, error: error.to_string() }),

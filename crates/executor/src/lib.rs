@@ -2,6 +2,7 @@
 
 mod agent;
 mod data_server;
+mod hand_off;
 mod inputs;
 mod process;
 mod shelf;
@@ -9,7 +10,11 @@ mod task;
 mod tether;
 mod work_dir;
 
-use std::{net::SocketAddr, path::PathBuf, sync::Arc};
+use std::{
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, PoisonError},
+};
 
 use anyhow::{Context as _, bail};
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
@@ -62,14 +67,34 @@ pub struct Options {
     /// Exit after this long without reaching the server
     #[arg(long, env = "SLACKWATER_GIVE_UP_AFTER", default_value = "never", value_name = "DURATION")]
     pub give_up_after: Lifetime,
+
+    /// A file with the server's URL, read again whenever the server does not answer
+    #[arg(long, env = "SLACKWATER_URL_FILE", hide = true)]
+    pub url_file: Option<PathBuf>,
 }
 
 /// What tasks need in order to run.
 struct Context {
-    client: Client,
+    client: Mutex<Client>,
+    token: String,
     fetcher: Fetcher,
     shelf: Arc<Shelf>,
     scratch: PathBuf,
+}
+
+impl Context {
+    fn client(&self) -> Client {
+        self.client.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Follows a server that was started again at another address.
+    fn follow_server(&self, url_file: &Path) {
+        if let Some(client) =
+            std::fs::read_to_string(url_file).ok().and_then(|url| Client::new(url.trim(), &self.token).ok())
+        {
+            *self.client.lock().unwrap_or_else(PoisonError::into_inner) = client;
+        }
+    }
 }
 
 /// Runs until the executor is told to stop. Its tasks and files end with it.
@@ -91,7 +116,8 @@ pub async fn run(client: Client, options: Options) -> anyhow::Result<()> {
     let shelf = Arc::new(Shelf::new(work_dir.subdirectory("partitions")?, options.disk_reserve.as_u64()));
     tokio::spawn(data_server::serve(listener, shelf.clone(), registered.data_key.clone(), news.clone()));
     let context = Context {
-        client: client.with_token(&registered.token),
+        client: Mutex::new(client.with_token(&registered.token)),
+        token: registered.token.clone(),
         fetcher: Fetcher::default(),
         shelf,
         scratch: work_dir.subdirectory("scratch")?,
@@ -113,7 +139,7 @@ fn registration(options: &Options, address: SocketAddr) -> anyhow::Result<Regist
         name: options.name.clone(),
         host: Some(host),
         data_url: Some(options.data_url.clone().unwrap_or(own_url)),
-        capabilities: None,
+        capabilities: Some(vec![Registration::COPY.to_owned()]),
     })
 }
 

@@ -5,7 +5,8 @@
 
 use std::{
     collections::HashMap,
-    fs, io,
+    fs,
+    io::{self, Read},
     path::{Path, PathBuf},
     sync::{Mutex, MutexGuard, PoisonError},
 };
@@ -64,6 +65,15 @@ impl Shelf {
         Some(if self.check(&name, &copy) { Ok(self.dir.join(name)) } else { Err(copy) })
     }
 
+    /// A reader found a wrong checksum. Returns the copy if its file is to blame, and so has been dropped.
+    pub fn verify(&self, dataset: &str, index: u32, version: Option<AttemptId>) -> Option<PartitionCopy> {
+        let name = file_name(dataset, index, version);
+        let copy = self.copies().get(&name)?.clone();
+        let is_damaged = checksum_of(&self.dir.join(name))
+            .is_ok_and(|actual| copy.sha256.is_some_and(|sum| sum != actual));
+        if is_damaged { self.delete(vec![copy]).pop() } else { None }
+    }
+
     /// Everything that is really on the disk.
     pub fn inventory(&self) -> Vec<PartitionCopy> {
         let copies = self.copies().clone();
@@ -101,6 +111,16 @@ impl Shelf {
             }
         });
         copies
+    }
+}
+
+fn checksum_of(path: &Path) -> io::Result<Checksum> {
+    let (mut file, mut hasher, mut buffer) = (fs::File::open(path)?, Sha256::new(), vec![0; 1 << 16]);
+    loop {
+        match file.read(&mut buffer)? {
+            0 => return Ok(Checksum(hasher.finalize().into())),
+            length => hasher.update(&buffer[..length]),
+        }
     }
 }
 

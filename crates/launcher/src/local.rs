@@ -38,6 +38,9 @@ const STOP_GRACE: Duration = Duration::from_secs(5);
 const STOP_POLL: Duration = Duration::from_millis(10);
 const ADOPTED_POLL: Duration = Duration::from_millis(500);
 
+/// Beside the root, which holds nothing but homes.
+const URL_FILE: &str = "server-url";
+
 #[derive(Clone)]
 pub struct LocalLauncher(Arc<Shared>);
 
@@ -58,6 +61,11 @@ impl LocalLauncher {
     /// Keeps each executor's files under `root`. `bundled_command` is for groups that name no other.
     pub fn new(root: PathBuf, bundled_command: Vec<OsString>, exits: UnboundedSender<Exit>) -> Self {
         Self(Arc::new(Shared { root, bundled_command, exits, watched: Mutex::default() }))
+    }
+
+    /// Tells the executors that an earlier server launched where this one listens.
+    pub fn announce(&self, url: &str) -> io::Result<()> {
+        std::fs::write(self.0.root.with_file_name(URL_FILE), url)
     }
 
     fn home(&self, executor: ExecutorId) -> Home {
@@ -96,6 +104,7 @@ impl LocalLauncher {
             .env("SLACKWATER_GIVE_UP_AFTER", limits::OUTAGE.to_string())
             .envs(env.iter().flatten())
             .env("SLACKWATER_URL", &launch.url)
+            .env("SLACKWATER_URL_FILE", self.0.root.with_file_name(URL_FILE))
             .env("SLACKWATER_TOKEN", &launch.token)
             .env("SLACKWATER_GROUP", &launch.group)
             .env("SLACKWATER_SLOTS", launch.slots.to_string())
@@ -109,8 +118,10 @@ impl LocalLauncher {
     }
 
     async fn watch_child(self, executor: ExecutorId, mut child: Child, group: Option<Pid>) {
-        let how =
-            child.wait().await.map_or_else(|error| format!("could not be waited for: {error}"), describe);
+        let how = match child.wait().await {
+            Ok(status) => describe(status, self.home(executor).last_words()),
+            Err(error) => format!("could not be waited for: {error}"),
+        };
         if let Some(group) = group {
             // Whatever it started dies with it. An error only says that nothing is left.
             let _ = killpg(group, Signal::SIGKILL);
@@ -135,7 +146,6 @@ impl LocalLauncher {
     }
 
     fn report_exit(&self, executor: ExecutorId, how: String) {
-        let how = self.home(executor).last_words().map_or(how.clone(), |words| format!("{how}: {words}"));
         self.watched().remove(&executor);
         // With nobody listening the server is shutting down, and the next one finds out by itself.
         let _ = self.0.exits.send(Exit { executor, how });
@@ -195,9 +205,13 @@ impl Launcher for LocalLauncher {
     }
 }
 
-fn describe(status: ExitStatus) -> String {
+/// One that was killed had no chance to say why, so its last words would mislead.
+fn describe(status: ExitStatus, last_words: Option<String>) -> String {
     match (status.code(), status.signal().and_then(|signal| Signal::try_from(signal).ok())) {
-        (Some(code), _) => format!("exited with code {code}"),
+        (Some(code), _) => format!(
+            "exited with code {code}{}",
+            last_words.map(|words| format!(": {words}")).unwrap_or_default()
+        ),
         (None, Some(signal)) => format!("was killed by {signal}"),
         (None, None) => format!("ended with {status}"),
     }

@@ -1,58 +1,30 @@
-//! Routes for reading and releasing data.
+//! Routes for looking at and releasing data.
 
-use axum::{
-    Json,
-    extract::State,
-    http::{HeaderMap, StatusCode, header},
-    response::{AppendHeaders, IntoResponse, Response},
-};
+use axum::{Json, extract::State, http::StatusCode};
 use serde::Deserialize;
-use slackwater_model::{Dataset, DatasetId, DatasetState, Duration, ExecutorId, JobId, Page, Partition};
+use slackwater_model::{
+    Dataset, DatasetId, DatasetPatch, DatasetState, Duration, ExecutorId, JobId, Page, Partition,
+    limits::BODY_BYTES,
+};
 use slackwater_store::DatasetFilter;
-use utoipa::{IntoParams, ToSchema};
+use utoipa::IntoParams;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::extract::{Paging, Path, Query, header_text};
-use crate::{
-    app::App,
-    auth::User,
-    error::Result,
-    use_cases::{Download, Release},
-};
+use super::extract::{Body, Filtered, Paging, Path, Query};
+use crate::{app::App, auth::User, error::Result, use_cases::Release};
 
 pub(super) fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
         .routes(routes!(list_datasets))
-        .routes(routes!(get_dataset, release_dataset))
+        .routes(routes!(get_dataset, patch_dataset, release_dataset))
         .routes(routes!(list_partitions))
-        .routes(routes!(read_partition))
-        .routes(routes!(read_job_result))
+        .routes(routes!(release_partition))
         .routes(routes!(release_job_data))
-}
-
-/// Raw bytes.
-#[derive(ToSchema)]
-#[schema(value_type = String, format = Binary)]
-struct Binary(#[expect(dead_code, reason = "only its schema is used")] Vec<u8>);
-
-impl IntoResponse for Download {
-    fn into_response(self) -> Response {
-        let length = self.range.as_ref().map_or(self.total_bytes, |range| range.end - range.start);
-        let status = if self.range.is_some() { StatusCode::PARTIAL_CONTENT } else { StatusCode::OK };
-        let headers = [
-            (header::CONTENT_TYPE, "application/octet-stream".to_owned()),
-            (header::CONTENT_LENGTH, length.to_string()),
-        ];
-        let range =
-            self.range.map(|range| format!("bytes {}-{}/{}", range.start, range.end - 1, self.total_bytes));
-        let range = AppendHeaders(range.map(|range| (header::CONTENT_RANGE, range)));
-        let etag = AppendHeaders(self.sha256.map(|sha256| (header::ETAG, format!("\"{sha256}\""))));
-        (status, headers, range, etag, axum::body::Body::from_stream(self.body)).into_response()
-    }
 }
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
 struct Filter {
     group: Option<String>,
     /// Released datasets are only listed when this asks for them.
@@ -90,8 +62,7 @@ struct JobReleaseQuery {
 async fn list_datasets(
     State(app): State<App>,
     user: User,
-    Query(Filter { group, state, job, executor }): Query<Filter>,
-    Query(paging): Query<Paging>,
+    Filtered(Filter { group, state, job, executor }, paging): Filtered<Filter>,
 ) -> Result<Json<Page<Dataset>>> {
     app.datasets(&user, &DatasetFilter { state, job, executor }, paging.listing(group)?).await.map(Json)
 }
@@ -101,6 +72,18 @@ async fn list_datasets(
     responses((status = 200, description = "The dataset.", body = Dataset)))]
 async fn get_dataset(State(app): State<App>, user: User, Path(id): Path<DatasetId>) -> Result<Json<Dataset>> {
     app.dataset(&user, &id).await.map(Json)
+}
+
+/// Change how long a dataset stays
+#[utoipa::path(patch, path = "/datasets/{id}", tag = "datasets", request_body = DatasetPatch,
+    responses((status = 200, description = "The dataset.", body = Dataset)))]
+async fn patch_dataset(
+    State(app): State<App>,
+    user: User,
+    Path(id): Path<DatasetId>,
+    body: Body,
+) -> Result<Json<Dataset>> {
+    app.patch_dataset(&user, &id, body.json(BODY_BYTES).await?).await.map(Json)
 }
 
 /// Release a dataset
@@ -135,31 +118,22 @@ async fn list_partitions(
     app.partitions(&user, &id, paging.listing(None)?).await.map(Json)
 }
 
-/// Read a partition's bytes
+/// Release one partition
 ///
-/// Fails with 410 and the reason if it is released or lost.
-#[utoipa::path(get, path = "/datasets/{id}/partitions/{index}", tag = "datasets",
-    params(("Range" = Option<String>, Header, nullable = false, description = "One range, such as `bytes=100-`.")),
+/// The rest of the dataset stays, and does not count this one as lost.
+#[utoipa::path(delete, path = "/datasets/{id}/partitions/{index}", tag = "datasets", params(ReleaseQuery),
     responses(
-        (status = 200, description = "All of it.", body = Binary, content_type = "application/octet-stream"),
-        (status = 206, description = "The range.", body = Binary, content_type = "application/octet-stream")))]
-async fn read_partition(
+        (status = 200, description = "No executor has it any more.", body = Dataset),
+        (status = 202, description = "Its release is under way, or pending.", body = Dataset)))]
+async fn release_partition(
     State(app): State<App>,
     user: User,
     Path((id, index)): Path<(DatasetId, u32)>,
-    headers: HeaderMap,
-) -> Result<Download> {
-    app.read_partition(&user, &id, index, header_text(&headers, "range").as_deref()).await
-}
-
-/// Read a job's result
-///
-/// The last stage's partitions in order. If one is lost in mid-stream the connection is aborted short of
-/// `Content-Length`. Reading releases nothing.
-#[utoipa::path(get, path = "/jobs/{id}/result", tag = "datasets",
-    responses((status = 200, description = "The result.", body = Binary, content_type = "application/octet-stream")))]
-async fn read_job_result(State(app): State<App>, user: User, Path(id): Path<JobId>) -> Result<Download> {
-    app.read_result(&user, id).await
+    Query(ReleaseQuery { wait, force }): Query<ReleaseQuery>,
+) -> Result<(StatusCode, Json<Dataset>)> {
+    let (dataset, is_gone) =
+        app.release_partition(&user, &id, index, Release { force: force.unwrap_or(false), wait }).await?;
+    Ok((if is_gone { StatusCode::OK } else { StatusCode::ACCEPTED }, Json(dataset)))
 }
 
 /// Release a job's data

@@ -7,7 +7,7 @@ use slackwater_store::EventFilter;
 use utoipa::IntoParams;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::extract::{Paging, Query};
+use super::extract::{Filtered, Paging};
 use crate::{app::App, auth::User, error::Result};
 
 pub(super) fn routes() -> OpenApiRouter<App> {
@@ -16,6 +16,7 @@ pub(super) fn routes() -> OpenApiRouter<App> {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
 struct Filter {
     group: Option<String>,
     kind: Option<String>,
@@ -30,8 +31,7 @@ struct Filter {
 async fn list_events(
     State(app): State<App>,
     user: User,
-    Query(Filter { group, kind, executor, job, dataset }): Query<Filter>,
-    Query(paging): Query<Paging>,
+    Filtered(Filter { group, kind, executor, job, dataset }, paging): Filtered<Filter>,
 ) -> Result<Json<Page<Event>>> {
     app.events(&user, &EventFilter { kind, executor, job, dataset }, paging.listing(group)?).await.map(Json)
 }

@@ -2,12 +2,15 @@
 
 use axum::{Json, extract::State, http::StatusCode};
 use serde::Deserialize;
-use slackwater_model::{DrainRequest, Executor, ExecutorId, ExecutorState, Page, limits::BODY_BYTES};
+use slackwater_model::{
+    DatasetId, DrainRequest, Executor, ExecutorId, ExecutorState, JointDrain, JointDrainRequest, Page,
+    limits::BODY_BYTES,
+};
 use slackwater_store::ExecutorFilter;
 use utoipa::IntoParams;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::extract::{Body, Paging, Path, Query};
+use super::extract::{Body, DryRun, Filtered, Paging, Path, Query};
 use crate::{app::App, auth::User, error::Result};
 
 pub(super) fn routes() -> OpenApiRouter<App> {
@@ -15,14 +18,18 @@ pub(super) fn routes() -> OpenApiRouter<App> {
         .routes(routes!(list_executors))
         .routes(routes!(get_executor, stop_executor))
         .routes(routes!(drain_executor, call_off_drain))
+        .routes(routes!(drain_together))
 }
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
 struct Filter {
     group: Option<String>,
     state: Option<ExecutorState>,
     host: Option<String>,
+    /// Those that hold a copy of this dataset.
+    dataset: Option<DatasetId>,
 }
 
 /// List executors, newest first
@@ -31,10 +38,9 @@ struct Filter {
 async fn list_executors(
     State(app): State<App>,
     user: User,
-    Query(Filter { group, state, host }): Query<Filter>,
-    Query(paging): Query<Paging>,
+    Filtered(Filter { group, state, host, dataset }, paging): Filtered<Filter>,
 ) -> Result<Json<Page<Executor>>> {
-    let filter = ExecutorFilter { ids: Vec::new(), states: Vec::from_iter(state), host };
+    let filter = ExecutorFilter { ids: Vec::new(), states: Vec::from_iter(state), host, dataset };
     app.executors(&user, &filter, paging.listing(group)?).await.map(Json)
 }
 
@@ -86,4 +92,21 @@ async fn call_off_drain(
     Path(id): Path<ExecutorId>,
 ) -> Result<Json<Executor>> {
     app.call_off_drain(&user, id).await.map(Json)
+}
+
+/// Drain a host, or several executors together
+///
+/// Their data goes to peers outside the set. The answer says what would be interrupted, moved or lost.
+#[utoipa::path(post, path = "/drains", tag = "executors", request_body = JointDrainRequest, params(DryRun),
+    responses(
+        (status = 200, description = "A dry run.", body = JointDrain),
+        (status = 202, description = "They are draining.", body = JointDrain)))]
+async fn drain_together(
+    State(app): State<App>,
+    user: User,
+    Query(DryRun { dry_run }): Query<DryRun>,
+    body: Body,
+) -> Result<(StatusCode, Json<JointDrain>)> {
+    let drain = app.drain_together(&user, body.json(BODY_BYTES).await?, dry_run).await?;
+    Ok((if dry_run { StatusCode::OK } else { StatusCode::ACCEPTED }, Json(drain)))
 }

@@ -10,6 +10,7 @@ use futures_util::StreamExt;
 use serde::{Deserialize, de::DeserializeOwned};
 use slackwater_model::{Problem, limits};
 use slackwater_store::Listing;
+use url::form_urlencoded;
 use utoipa::IntoParams;
 
 use crate::{
@@ -78,13 +79,32 @@ impl<T: DeserializeOwned> FromRequestParts<App> for Query<T> {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, _: &App) -> Result<Self> {
-        let pairs = url::form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
-        if let Some((name, _)) = pairs.into_iter().find(|(_, value)| value.contains('\0')) {
-            return Err(Problem::invalid_field(name, "must not contain a NUL character").into());
-        }
-        let parsed = serde_path_to_error::deserialize(serde_urlencoded::Deserializer::new(pairs));
-        Ok(Self(parsed.map_err(|error| invalid(error.path(), &error.inner().to_string(), "query"))?))
+        parse_query(parts, &[]).map(Self)
     }
+}
+
+/// A list's query. The filter gets all but the paging, so that it can refuse a misspelt name.
+pub struct Filtered<Filter>(pub Filter, pub Paging);
+
+impl<Filter: DeserializeOwned> FromRequestParts<App> for Filtered<Filter> {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, _: &App) -> Result<Self> {
+        Ok(Self(parse_query(parts, &["limit", "cursor"])?, parse_query(parts, &[])?))
+    }
+}
+
+fn parse_query<T: DeserializeOwned>(parts: &Parts, without: &[&str]) -> Result<T> {
+    let pairs = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
+    if let Some((name, _)) = pairs.into_iter().find(|(_, value)| value.contains('\0')) {
+        return Err(Problem::invalid_field(name, "must not contain a NUL character").into());
+    }
+    let kept = pairs.filter(|(name, _)| !without.contains(&name.as_ref()));
+    let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(kept).finish();
+    let parsed = serde_path_to_error::deserialize(serde_urlencoded::Deserializer::new(
+        form_urlencoded::parse(query.as_bytes()),
+    ));
+    parsed.map_err(|error| invalid(error.path(), &error.inner().to_string(), "query").into())
 }
 
 fn invalid(path: &serde_path_to_error::Path, message: &str, root: &str) -> Problem {
@@ -130,6 +150,15 @@ impl Paging {
         let after = self.cursor.map(|cursor| parse(&cursor).ok_or_else(malformed)).transpose()?;
         Ok(Listing { groups: group.map(|group| vec![group]), after, limit })
     }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub struct DryRun {
+    /// Answer as if it were done, and change nothing.
+    #[serde(default)]
+    pub dry_run: bool,
 }
 
 /// A request's body, not yet read, so that a caller can be refused first.

@@ -11,7 +11,7 @@ use slackwater_model::{Executor, Group, GroupSpec, GroupStatus, LaunchRequest, P
 use utoipa::IntoParams;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::extract::{Body, Paging, Path, Query, header_text};
+use super::extract::{Body, DryRun, Paging, Path, Query, header_text};
 use crate::{
     app::App,
     auth::User,
@@ -37,21 +37,13 @@ impl IntoResponse for VersionedGroup {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
-struct DryRun {
-    /// Answer as if it were done, and change nothing.
-    dry_run: Option<bool>,
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-#[serde(deny_unknown_fields)]
 struct Force {
     /// Cancel its jobs, release its data and stop its executors.
     force: Option<bool>,
 }
 
 async fn change(is_patch: bool, query: DryRun, headers: &HeaderMap, body: Body) -> Result<GroupChange> {
-    let (if_match, is_dry_run) = (header_text(headers, "if-match"), query.dry_run.unwrap_or(false));
+    let (if_match, is_dry_run) = (header_text(headers, "if-match"), query.dry_run);
     Ok(GroupChange { body: body.json(BODY_BYTES).await?, is_patch, if_match, is_dry_run })
 }
 

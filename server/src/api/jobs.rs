@@ -13,7 +13,7 @@ use slackwater_store::TaskFilter;
 use utoipa::IntoParams;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::extract::{Body, Paging, Path, Query, header_text};
+use super::extract::{Body, Filtered, Paging, Path, Query, header_text};
 use crate::{
     app::App,
     auth::{Caller, Permission, User},
@@ -25,6 +25,7 @@ pub(super) fn routes() -> OpenApiRouter<App> {
         .routes(routes!(submit_job, list_jobs))
         .routes(routes!(get_job))
         .routes(routes!(cancel_job))
+        .routes(routes!(retry_job))
         .routes(routes!(list_tasks))
         .routes(routes!(get_attempt))
         .routes(routes!(get_attempt_log))
@@ -32,6 +33,7 @@ pub(super) fn routes() -> OpenApiRouter<App> {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
 struct Filter {
     group: Option<String>,
     state: Option<JobState>,
@@ -46,6 +48,7 @@ struct Wait {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
 struct TaskQuery {
     stage: Option<String>,
     state: Option<TaskState>,
@@ -78,8 +81,7 @@ async fn submit_job(
 async fn list_jobs(
     State(app): State<App>,
     user: User,
-    Query(filter): Query<Filter>,
-    Query(paging): Query<Paging>,
+    Filtered(filter, paging): Filtered<Filter>,
 ) -> Result<Json<Page<Job>>> {
     app.jobs(&user, filter.state, paging.listing(filter.group)?).await.map(Json)
 }
@@ -105,6 +107,15 @@ async fn cancel_job(State(app): State<App>, user: User, Path(id): Path<JobId>) -
     app.cancel_job(&user, id).await.map(Json)
 }
 
+/// Run again what failed, never ran or has lost its output
+///
+/// Finished tasks whose output is still there, or no longer needed, do not run again.
+#[utoipa::path(post, path = "/jobs/{id}/retry", tag = "jobs",
+    responses((status = 200, description = "The job, running again.", body = Job)))]
+async fn retry_job(State(app): State<App>, user: User, Path(id): Path<JobId>) -> Result<Json<Job>> {
+    app.retry_job(&user, id).await.map(Json)
+}
+
 /// List a job's tasks in order, with their attempts
 #[utoipa::path(get, path = "/jobs/{id}/tasks", tag = "jobs", params(TaskQuery, Paging),
     responses((status = 200, description = "A page of tasks.", body = Page<Task>)))]
@@ -112,8 +123,7 @@ async fn list_tasks(
     State(app): State<App>,
     user: User,
     Path(id): Path<JobId>,
-    Query(TaskQuery { stage, state }): Query<TaskQuery>,
-    Query(paging): Query<Paging>,
+    Filtered(TaskQuery { stage, state }, paging): Filtered<TaskQuery>,
 ) -> Result<Json<Page<Task>>> {
     let number = |text: &str| text.parse().ok().filter(|number| *number <= limits::TASKS);
     let listing = paging

@@ -106,6 +106,10 @@ impl Parking {
 fn fingerprint(orders: &Orders) -> u64 {
     let mut hasher = DefaultHasher::new();
     orders.start.iter().for_each(|start| start.attempt.hash(&mut hasher));
+    orders
+        .copy
+        .iter()
+        .for_each(|source| (&source.key.dataset, source.key.index, source.key.executor).hash(&mut hasher));
     (orders.state, &orders.cancel, &orders.delete, orders.send_inventory).hash(&mut hasher);
     hasher.finish()
 }

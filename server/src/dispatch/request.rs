@@ -1,13 +1,18 @@
 //! What can be queued for a group's writer.
 
-use slackwater_model::{ExecutorId, Problem, SyncRequest};
-use slackwater_planner::{Ledger, Orders, Receipt};
+use slackwater_model::{ExecutorId, JobId, Problem, SyncRequest};
+use slackwater_planner::{KnownDatasets, Ledger, Orders, Receipt};
+use slackwater_store::LockedGroup;
 use tokio::sync::oneshot;
 
 use crate::error::{Error, Result};
 
 pub(super) enum Request {
-    Write(Box<dyn AnyWrite>),
+    Write {
+        write: Box<dyn AnyWrite>,
+        /// A job to load first, since it may have ended.
+        job: Option<JobId>,
+    },
     Sync(Box<Sync>),
     /// The group has reached this revision, perhaps through another replica.
     Hint {
@@ -17,17 +22,30 @@ pub(super) enum Request {
 }
 
 impl Request {
-    pub fn apply(&mut self, ledger: &mut Ledger) {
+    /// First gives the ledger what this needs from history, which it does not hold.
+    pub async fn apply(&mut self, ledger: &mut Ledger, locked: &mut LockedGroup) -> Result<()> {
         match self {
-            Self::Write(write) => write.apply(ledger),
-            Self::Sync(sync) => sync.receipt = Some(ledger.sync(sync.executor, &sync.request)),
+            Self::Write { write, job } => {
+                if let Some(job) = job {
+                    ledger.recall(locked.load_jobs(&[*job]).await?);
+                }
+                write.apply(ledger);
+            }
+            Self::Sync(sync) => {
+                let known = match Vec::from_iter(ledger.unknown_datasets(&sync.request)) {
+                    unknown if unknown.is_empty() => KnownDatasets::new(),
+                    unknown => locked.groups_of_datasets(&unknown).await?,
+                };
+                sync.receipt = Some(ledger.sync(sync.executor, &sync.request, &known));
+            }
             Self::Hint { .. } => {}
         }
+        Ok(())
     }
 
     pub fn fail(self, error: Error) {
         match self {
-            Self::Write(write) => write.conclude(Err(error)),
+            Self::Write { write, .. } => write.conclude(Err(error)),
             Self::Sync(sync) => drop(sync.reply.send(Err(error))),
             Self::Hint { .. } => {}
         }

@@ -82,11 +82,15 @@ impl Writer {
 
     /// A batch that is refused is split, so that one bad request fails alone.
     async fn commit(&mut self, batch: Vec<Request>) {
-        let mut batches = vec![batch];
+        let (mut batches, mut may_repeat) = (vec![batch], true);
         while let Some(mut batch) = batches.pop() {
             let outcome = AssertUnwindSafe(self.transact(&mut batch)).catch_unwind().await;
             match outcome.unwrap_or_else(|_| Err(Error::bug("a transaction panicked"))) {
                 Ok(()) => self.conclude(batch),
+                // Another group took a key first. Applied again, the request sees that and says so itself.
+                Err(error) if error.0.code == "concurrent_change" && std::mem::take(&mut may_repeat) => {
+                    batches.push(batch)
+                }
                 Err(error) if batch.len() > 1 && error.0.status != 503 => {
                     batches.push(batch.split_off(batch.len() / 2));
                     batches.push(batch);
@@ -109,7 +113,7 @@ impl Writer {
         }
         for request in batch {
             match request {
-                Request::Write(write) => write.conclude(Ok(())),
+                Request::Write { write, .. } => write.conclude(Ok(())),
                 Request::Sync(sync) => self.parking.park(*sync),
                 Request::Hint { .. } => {}
             }
@@ -132,7 +136,9 @@ impl Writer {
         };
 
         ledger.begin(locked.now, rand::random());
-        batch.iter_mut().for_each(|request| request.apply(&mut ledger));
+        for request in batch.iter_mut() {
+            request.apply(&mut ledger, &mut locked).await?;
+        }
         let mut listening = self.parking.listening();
         listening.extend(batch.iter().filter_map(|request| match request {
             Request::Sync(sync) if matches!(sync.receipt, Some(Ok(_))) && !sync.reply.is_closed() => {
@@ -190,4 +196,5 @@ impl Writer {
 fn reaches_a_milestone(changes: &Changes) -> bool {
     changes.jobs.iter().any(|job| job.finished_at.is_some())
         || changes.datasets.iter().any(|dataset| dataset.state == DatasetState::Released)
+        || changes.copies.values().any(Option::is_none)
 }

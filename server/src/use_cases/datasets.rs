@@ -1,7 +1,9 @@
 //! Looking at datasets and releasing them.
 
+use serde_json::Value;
 use slackwater_model::{
-    Dataset, DatasetId, DatasetState, Duration, JobId, Page, Partition, Problem, records::GroupId,
+    Dataset, DatasetId, DatasetPatch, DatasetState, Document, Duration, JobId, Page, Partition, Problem,
+    records::GroupId,
 };
 use slackwater_store::{DatasetFilter, InGroup, Listing};
 
@@ -61,6 +63,33 @@ impl App {
         Ok(released.ok_or_else(|| Problem::not_found("dataset", id))?)
     }
 
+    /// Also says whether the partition is gone from every disk.
+    pub async fn release_partition(
+        &self,
+        user: &User,
+        id: &DatasetId,
+        index: u32,
+        release: Release,
+    ) -> Result<(Dataset, bool)> {
+        let InGroup { group_id, item } = self.find_dataset(user, Permission::Use, id).await?;
+        check_index(&item, index)?;
+        let (dataset, actor) = (id.clone(), user.name.clone());
+        self.dispatch
+            .write(group_id, move |ledger| ledger.release_partition(&dataset, index, release.force, &actor))
+            .await?;
+        let read = || async { Ok(!self.store.partition_status(id, index).await?.is_on_disk) };
+        let is_gone =
+            self.wait_for(group_id, release.wait.unwrap_or_default(), read, |is_gone| *is_gone).await?;
+        Ok((self.dataset(user, id).await?, is_gone))
+    }
+
+    pub async fn patch_dataset(&self, user: &User, id: &DatasetId, body: Value) -> Result<Dataset> {
+        let group = self.find_dataset(user, Permission::Use, id).await?.group_id;
+        let (ttl, dataset, actor) = (DatasetPatch::read(body)?.ttl, id.clone(), user.name.clone());
+        self.dispatch.write(group, move |ledger| ledger.set_ttl(&dataset, ttl, &actor)).await?;
+        self.dataset(user, id).await
+    }
+
     pub async fn release_job_data(
         &self,
         user: &User,
@@ -96,4 +125,15 @@ impl App {
             |datasets: &Vec<Dataset>| datasets.iter().all(|dataset| dataset.state == DatasetState::Released);
         self.wait_for(group, release.wait.unwrap_or_default(), read, are_released).await
     }
+}
+
+pub(super) fn check_index(dataset: &Dataset, index: u32) -> Result<()> {
+    if index < dataset.total {
+        return Ok(());
+    }
+    Err(Problem::not_found(
+        "partition",
+        format!("{index} in dataset {}, which has {}", dataset.id, dataset.total),
+    )
+    .into())
 }

@@ -1,7 +1,12 @@
 //! Looking at, draining and stopping executors.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde_json::Value;
-use slackwater_model::{Document, DrainRequest, Executor, ExecutorId, Page, Problem};
+use slackwater_model::{
+    Document, DrainForecast, DrainRequest, Executor, ExecutorId, ExecutorState, Faults, JointDrain,
+    JointDrainRequest, Page, Problem, limits, records::GroupId, text::count,
+};
 use slackwater_planner::Ledger;
 use slackwater_store::{ExecutorFilter, InGroup, Listing};
 
@@ -47,6 +52,52 @@ impl App {
         .await
     }
 
+    /// Each group's executors are drained in one transaction, so none is handed another's data.
+    pub async fn drain_together(&self, user: &User, body: Value, dry_run: bool) -> Result<JointDrain> {
+        user.require(Permission::Operate)?;
+        let JointDrainRequest { host, executors, timeout, .. } = JointDrainRequest::read(body)?;
+        let mut forecasts = Vec::new();
+        for (group, ids) in self.executors_by_group(host, executors.unwrap_or_default()).await? {
+            let actor = user.name.clone();
+            let drain = self.dispatch.write(group, move |ledger| {
+                let forecasts = ledger.forecast_drains(&ids);
+                if !dry_run {
+                    ids.iter().for_each(|id| ledger.drain(*id, timeout, &actor));
+                }
+                Ok(forecasts)
+            });
+            forecasts.extend(drain.await?);
+        }
+        Ok(JointDrain { dry_run, summary: summarize(&forecasts), executors: forecasts })
+    }
+
+    async fn executors_by_group(
+        &self,
+        host: Option<String>,
+        ids: Vec<ExecutorId>,
+    ) -> Result<BTreeMap<GroupId, BTreeSet<ExecutorId>>> {
+        let states =
+            if host.is_some() { vec![ExecutorState::Active, ExecutorState::Draining] } else { Vec::new() };
+        let filter = ExecutorFilter { ids, states, host, dataset: None };
+        let found = self.store.find_executors(&filter, &Listing::first(limits::PARALLELISM)).await?;
+        let mut faults = Faults::default();
+        for (position, id) in filter.ids.iter().enumerate() {
+            if !found.iter().any(|found| found.item.id == *id) {
+                faults.add(format!("executors[{position}]"), "must name an executor");
+            }
+        }
+        if found.is_empty() && filter.host.is_some() {
+            faults.add("host", "must be the host of an active or draining executor");
+        }
+        faults.into_result()?;
+
+        let mut by_group: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
+        for InGroup { group_id, item } in found {
+            by_group.entry(group_id).or_default().insert(item.id);
+        }
+        Ok(by_group)
+    }
+
     pub async fn call_off_drain(&self, user: &User, id: ExecutorId) -> Result<Executor> {
         self.operate(user, id, move |ledger, actor| ledger.call_off_drain(id, actor)).await
     }
@@ -69,4 +120,15 @@ impl App {
         self.dispatch.write(found.group_id, move |ledger| change(ledger, &actor)).await?;
         self.executor(user, id).await
     }
+}
+
+fn summarize(forecasts: &[DrainForecast]) -> String {
+    let sum = |amount: fn(&DrainForecast) -> u64| forecasts.iter().map(amount).sum::<u64>();
+    format!(
+        "Draining {} moves {}. At the deadline it interrupts up to {} and loses {}.",
+        count(forecasts.len(), "executor"),
+        count(sum(|forecast| forecast.moved_partitions), "partition"),
+        count(sum(|forecast| forecast.interrupted_tasks.into()), "task"),
+        count(sum(|forecast| forecast.lost_partitions), "partition"),
+    )
 }

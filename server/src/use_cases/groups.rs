@@ -41,6 +41,12 @@ impl GroupChange {
                 return Err(Problem::new(412, "precondition_failed", detail));
             }
         }
+        if self.body.get("spec").is_some() {
+            return Err(Problem::invalid_field(
+                "spec",
+                "is not a known field; the body must be what is inside it",
+            ));
+        }
         let Some(current) = current.filter(|_| self.is_patch) else {
             return GroupSpec::read(self.body.clone());
         };

@@ -110,6 +110,14 @@ impl App {
         if job.state == JobState::Cancelled { Ok(job) } else { outcome.map(|()| job) }
     }
 
+    pub async fn retry_job(&self, user: &User, id: JobId) -> Result<Job> {
+        let (found, actor) = (self.find_job(user, Permission::Use, id).await?, user.name.clone());
+        self.dispatch
+            .write_with_job(found.group_id, Some(id), move |ledger| ledger.retry_job(id, &actor))
+            .await?;
+        self.job(user, id, None).await
+    }
+
     pub async fn tasks(
         &self,
         user: &User,

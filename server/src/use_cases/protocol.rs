@@ -57,7 +57,7 @@ impl App {
             start: self.assignments(orders.start).await?,
             cancel: orders.cancel,
             delete: orders.delete,
-            copy: Vec::new(),
+            copy: orders.copy.into_iter().map(|location| self.source(location)).collect(),
             rejected: receipt.rejected,
             send_inventory: orders.send_inventory || receipt.wants_inventory,
         })

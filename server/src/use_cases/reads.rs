@@ -1,18 +1,16 @@
-//! Streaming partitions from their executors to a reader: the right bytes or an error.
+//! Reading data: finding where it is, or saying why it cannot be had.
 
-use std::{collections::VecDeque, ops::Range};
+use std::ops::Range;
 
 use bytes::Bytes;
-use futures_util::{
-    StreamExt,
-    stream::{self, BoxStream},
-};
-use slackwater_client::fetch::{FetchError, Locate, PartitionRead};
+use futures_util::stream::BoxStream;
+use slackwater_client::fetch::Locate;
 use slackwater_model::{
-    Checksum, Dataset, DatasetId, JobId, JobState, Problem, Source, limits,
-    records::{Content, Location},
+    Dataset, DatasetId, Job, JobId, JobState, Problem, Source,
+    records::{Content, Location, ReleaseReason},
 };
 
+use super::{datasets::check_index, holds::ReadHold, reader::Reader};
 use crate::{
     app::App,
     auth::{Permission, User},
@@ -23,9 +21,36 @@ pub struct Download {
     pub total_bytes: u64,
     /// The part that `body` has, if a part was asked for.
     pub range: Option<Range<u64>>,
-    pub sha256: Option<Checksum>,
+    pub etag: String,
     /// An error in it must abort the connection.
     pub body: BoxStream<'static, Result<Bytes>>,
+}
+
+/// The headers of those names.
+pub struct RangeRequest {
+    pub range: Option<String>,
+    pub if_range: Option<String>,
+}
+
+impl RangeRequest {
+    /// One range is served as asked. For several, a malformed one or other bytes than before, it is the whole.
+    fn resolve(&self, total_bytes: u64, etag: &str) -> Result<Option<Range<u64>>> {
+        let is_unchanged = self.if_range.as_ref().is_none_or(|seen| seen == etag);
+        let single =
+            self.range.as_ref().filter(|range| is_unchanged && total_bytes > 0 && !range.contains(','));
+        let Some(parsed) = single.and_then(|range| http_range_header::parse_range_header(range).ok()) else {
+            return Ok(None);
+        };
+        match parsed.validate(total_bytes).as_deref() {
+            Ok([range]) => Ok(Some(*range.start()..range.end() + 1)),
+            _ => Err(Problem::new(
+                416,
+                "range_not_satisfiable",
+                format!("The range is outside the {total_bytes} bytes."),
+            )
+            .into()),
+        }
+    }
 }
 
 impl App {
@@ -34,53 +59,46 @@ impl App {
         user: &User,
         id: &DatasetId,
         index: u32,
-        range: Option<&str>,
+        asked: &RangeRequest,
     ) -> Result<Download> {
-        let dataset = self.find_dataset(user, Permission::Use, id).await?.item;
-        if index >= dataset.total {
-            return Err(Problem::not_found("partition", format!("{index} in dataset {id}")).into());
-        }
+        let hold = self.begin_read(user, id, Some(index)).await?;
         let source = self.sources(id, index..index + 1).await?.remove(0);
-        let (total_bytes, sha256) = (source.bytes, source.sha256);
-        let range = parse_range(range, total_bytes)?;
-        let read = self.fetcher.read_range(source, range.clone().unwrap_or(0..total_bytes));
-        let reader = Reader {
-            app: self.clone(),
-            dataset: id.clone(),
-            current: Some(read),
-            next: VecDeque::new(),
-            unlisted: 0..0,
-        };
-        Ok(Download { total_bytes, range, sha256, body: reader.start().await? })
+        let version =
+            source.sha256.map(|sum| sum.to_string()).or(source.version.map(|version| version.to_string()));
+        let (total_bytes, etag) =
+            (source.bytes, format!("\"{}\"", version.unwrap_or(format!("{id}-{index}"))));
+        let range = asked.resolve(total_bytes, &etag)?;
+        let reader =
+            Reader::of_partition(self.clone(), hold, source, range.clone().unwrap_or(0..total_bytes));
+        Ok(Download { total_bytes, range, etag, body: reader.start().await? })
     }
 
-    pub async fn read_result(&self, user: &User, id: JobId) -> Result<Download> {
-        let mut job = self.find_job(user, Permission::Use, id).await?.item;
-        let refusal = match job.state {
-            JobState::Succeeded => None,
-            JobState::Running => Some(("job_running", "is still running; wait for it with ?wait")),
-            JobState::Failed | JobState::Cancelled => {
-                Some(("job_not_succeeded", "did not succeed, so it has no whole result"))
+    pub async fn read_result(&self, user: &User, id: JobId, asked: &RangeRequest) -> Result<Download> {
+        let hold = self
+            .begin_read(user, &result_of(&self.find_job(user, Permission::Use, id).await?.item)?, None)
+            .await?;
+        // Read again, since only now can nothing be released or run again under it.
+        let job = self.job(user, id, None).await?;
+        let dataset = self.dataset(user, &result_of(&job)?).await?;
+        if !dataset.is_complete || dataset.released > 0 {
+            return Err(self.unreadable(&dataset, None).await);
+        }
+        let etag = format!("\"{id}-{}\"", job.finished_at.map_or(0, |at| at.0.as_microsecond()));
+        let range = asked.resolve(dataset.bytes, &etag)?;
+        let reader =
+            Reader::of_dataset(self.clone(), hold, &dataset, range.clone().unwrap_or(0..dataset.bytes));
+        Ok(Download { total_bytes: dataset.bytes, range, etag, body: reader.start().await? })
+    }
+
+    async fn begin_read(&self, user: &User, id: &DatasetId, index: Option<u32>) -> Result<ReadHold> {
+        let found = self.find_dataset(user, Permission::Use, id).await?;
+        index.map_or(Ok(()), |index| check_index(&found.item, index))?;
+        match self.hold_for_read(user, found.group_id, id).await {
+            Err(error) if error.0.status == 410 => {
+                Err(self.unreadable(&self.dataset(user, id).await?, index).await)
             }
-        };
-        if let Some((code, why)) = refusal {
-            return Err(Problem::conflict(code, format!("Job {id} {why}.")).into());
+            hold => hold,
         }
-        let no_output =
-            || Problem::conflict("no_output", format!("The last stage of job {id} has `output: false`."));
-        let dataset = job.stages.pop().and_then(|stage| stage.dataset).ok_or_else(no_output)?;
-        let dataset = self.dataset(user, &dataset).await?;
-        if !dataset.is_complete {
-            return Err(unreadable(&dataset, None).into());
-        }
-        let reader = Reader {
-            app: self.clone(),
-            dataset: dataset.id,
-            current: None,
-            next: VecDeque::new(),
-            unlisted: 0..dataset.total,
-        };
-        Ok(Download { total_bytes: dataset.bytes, range: None, sha256: None, body: reader.start().await? })
     }
 
     /// The best source of each of these partitions, or why one of them has none.
@@ -91,7 +109,7 @@ impl App {
         if let Some((missing, _)) = indexes.zip(found).find(|(index, found)| Some(*index) != *found) {
             let found =
                 self.store.dataset(dataset).await?.ok_or_else(|| Problem::not_found("dataset", dataset))?;
-            return Err(unreadable(&found.item, Some(missing)).into());
+            return Err(self.unreadable(&found.item, Some(missing)).await);
         }
         Ok(locations.into_iter().map(|location| self.source(location)).collect())
     }
@@ -111,6 +129,41 @@ impl App {
             key: self.signer.data_key(key.executor),
         }
     }
+
+    async fn unreadable(&self, dataset: &Dataset, index: Option<u32>) -> Error {
+        let id = &dataset.id;
+        let what =
+            index.map_or(format!("Dataset {id}"), |index| format!("Partition {index} of dataset {id}"));
+        if let Some((reason, detail)) = dataset.release_reason.as_ref().zip(dataset.release_detail.as_ref()) {
+            let code = if reason == ReleaseReason::Corrupted.as_str() {
+                "partition_lost"
+            } else {
+                "dataset_released"
+            };
+            return Problem::new(410, code, format!("{what} is gone ({reason}): {detail}.")).into();
+        }
+        let Some(index) = index else {
+            let detail =
+                format!("{what} is no longer whole: {} of its partitions were released.", dataset.released);
+            return Problem::new(410, "partition_released", detail).into();
+        };
+        match self.store.partition_status(id, index).await {
+            Err(error) => return error.into(),
+            Ok(status) if status.is_released => {
+                Problem::new(410, "partition_released", format!("{what} has been released."))
+            }
+            Ok(status) if status.is_on_disk => Problem::conflict(
+                "not_served",
+                format!("{what} is on an executor that registered no data_url."),
+            ),
+            Ok(_) => Problem::new(
+                404,
+                "partition_not_ready",
+                format!("{what} has not been written yet, or is being remade."),
+            ),
+        }
+        .into()
+    }
 }
 
 impl Locate for App {
@@ -120,85 +173,18 @@ impl Locate for App {
     }
 }
 
-fn unreadable(dataset: &Dataset, index: Option<u32>) -> Problem {
-    let id = &dataset.id;
-    let what = index.map_or(format!("Dataset {id}"), |index| format!("Partition {index} of dataset {id}"));
-    match &dataset.release_reason {
-        Some(reason) => {
-            Problem::new(410, "dataset_released", format!("{what} is gone: it was released as {reason}."))
+fn result_of(job: &Job) -> Result<DatasetId> {
+    let id = job.id;
+    let (code, detail) = match (job.state, job.stages.last().and_then(|stage| stage.dataset.clone())) {
+        (JobState::Succeeded, Some(dataset)) => return Ok(dataset),
+        (_, None) => ("no_output", format!("The last stage of job {id} has `output: false`.")),
+        (JobState::Running, _) => {
+            ("job_running", format!("Job {id} is still running. GET /jobs/{id}?wait=30s waits for it."))
         }
-        None if dataset.is_complete => {
-            Problem::conflict("not_served", format!("{what} is on an executor that registered no data_url."))
+        (JobState::Failed | JobState::Cancelled, _) => {
+            let why = job.error.as_deref().unwrap_or("it was cancelled");
+            ("job_not_succeeded", format!("Job {id} has no whole result: {why}"))
         }
-        None => Problem::new(
-            404,
-            "partition_not_ready",
-            format!("{what} has not been written yet, or is being remade."),
-        ),
-    }
-}
-
-/// One range is served as asked. For several, or one that is malformed, the answer is the whole.
-fn parse_range(header: Option<&str>, total_bytes: u64) -> Result<Option<Range<u64>>> {
-    let single = header.filter(|header| !header.contains(','));
-    let parsed = single.and_then(|header| http_range_header::parse_range_header(header).ok());
-    let Some(parsed) = parsed.filter(|_| total_bytes > 0) else {
-        return Ok(None);
     };
-    match parsed.validate(total_bytes).as_deref() {
-        Ok([range]) if *range.start() < total_bytes => Ok(Some(*range.start()..range.end() + 1)),
-        _ => Err(Problem::new(
-            416,
-            "range_not_satisfiable",
-            format!("The range is outside the {total_bytes} bytes."),
-        )
-        .into()),
-    }
-}
-
-/// Reads partitions of one dataset in order, looking them up a page at a time.
-struct Reader {
-    app: App,
-    dataset: DatasetId,
-    current: Option<PartitionRead>,
-    next: VecDeque<Source>,
-    unlisted: Range<u32>,
-}
-
-impl Reader {
-    /// Reads the first bytes right away, so that a failure there is an answer and not an abort.
-    async fn start(mut self) -> Result<BoxStream<'static, Result<Bytes>>> {
-        let first = self.next_chunk().await?;
-        let rest = stream::try_unfold(self, |mut reader| async {
-            let chunk =
-                reader.next_chunk().await.inspect_err(|error| tracing::warn!(%error, "aborting a read"))?;
-            Ok(chunk.map(|chunk| (chunk, reader)))
-        });
-        Ok(stream::iter(first.map(Ok)).chain(rest).boxed())
-    }
-
-    async fn next_chunk(&mut self) -> Result<Option<Bytes>> {
-        loop {
-            if let Some(read) = &mut self.current {
-                match read.next(&self.app).await {
-                    Ok(Some(chunk)) => return Ok(Some(chunk)),
-                    Ok(None) => {}
-                    Err(error) => return Err(self.explain(error).await),
-                }
-            }
-            if self.next.is_empty() && !self.unlisted.is_empty() {
-                let page = self.unlisted.start..self.unlisted.end.min(self.unlisted.start + limits::PAGE);
-                self.unlisted.start = page.end;
-                self.next = self.app.sources(&self.dataset, page).await?.into();
-            }
-            let Some(source) = self.next.pop_front() else { return Ok(None) };
-            self.current = Some(self.app.fetcher.read(source));
-        }
-    }
-
-    /// By now the partition may be known to be lost, which says more than a failed connection.
-    async fn explain(&self, error: FetchError) -> Error {
-        let known = self.app.sources(&self.dataset, error.from.index..error.from.index + 1).await.err();
-        known.unwrap_or_else(|| Problem::new(502, "holder_unreachable", error.to_string()).into())
-    }
+    Err(Problem::conflict(code, detail).into())
 }

@@ -1,0 +1,158 @@
+//! A job's result as a stream, and the guard that frees it.
+
+mod download;
+
+use std::{
+    fmt,
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use bytes::Bytes;
+use download::Download;
+use futures_util::{
+    Stream, StreamExt,
+    stream::{self, BoxStream},
+};
+use reqwest::Method;
+use slackwater_model::{DatasetId, Duration, HoldId, JobId, JobState};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{Client, Error, Result, send};
+
+/// How long the data stays held after this program has been killed.
+const HOLD_TTL: Duration = Duration::from_secs(60);
+
+/// The bytes of a job's last stage, partition after partition.
+///
+/// A read that breaks resumes where it was, and every partition is checked against its checksum:
+/// the stream ends with all the right bytes, or with an error. While it exists, the result is not
+/// released, even if another reader is done with it.
+///
+/// Dropping it, whether it was read to the end, abandoned or failed, closes the connection and then
+/// releases all of the job's data. That happens in the background, and a failure is logged as a
+/// warning. [`ResultStream::close`] waits for it, and [`Client::client_side_cleanup`] turns it off.
+#[must_use = "dropping it releases the job's data"]
+pub struct ResultStream {
+    // Fields are dropped in this order, so the fetch is closed before the release is asked for.
+    bytes: BoxStream<'static, Result<Bytes>>,
+    _renewal: AbortOnDropHandle<()>,
+    guard: Guard,
+}
+
+impl Client {
+    /// Opens a job's result. Unless the job has succeeded and its result is still there, this fails
+    /// and releases nothing, so that a [retry](Client::retry) can use what the job left.
+    pub async fn result(&self, job: JobId) -> Result<ResultStream> {
+        let stored = self.job(job).await?;
+        let dataset = stored.stages.last().and_then(|stage| stage.dataset.clone());
+        let held = match dataset.filter(|_| stored.state == JobState::Succeeded) {
+            Some(dataset) => self.hold(&dataset, HOLD_TTL).await.map(|hold| Some((dataset, hold.id))),
+            None => Ok(None),
+        };
+        let (dataset, hold) = match held {
+            Ok(Some(held)) => held,
+            Err(error) if error.code() != Some("dataset_released") => return Err(error),
+            _ => return Err(self.why_no_result(job).await),
+        };
+
+        let (client, held) = (self.clone(), dataset.clone());
+        let renewal = tokio::spawn(async move {
+            loop {
+                tokio::time::sleep((HOLD_TTL / 3).to_std()).await;
+                // An outage counts toward no hold, and if the data is gone the read says so.
+                drop(client.renew_hold(&held, hold, HOLD_TTL).await);
+            }
+        });
+        let bytes =
+            stream::try_unfold(Download::new(self.clone(), job, dataset.clone()), |mut download| async {
+                Ok(download.next().await?.map(|bytes| (bytes, download)))
+            });
+        Ok(ResultStream {
+            bytes: bytes.fuse().boxed(),
+            _renewal: AbortOnDropHandle::new(renewal),
+            guard: Guard(Some(CleanUp { client: self.clone(), job, dataset, hold })),
+        })
+    }
+
+    /// The server words it best.
+    async fn why_no_result(&self, job: JobId) -> Error {
+        let refusal = send(self.request(Method::GET, &[&"jobs", &job, &"result"])).await.err();
+        refusal.unwrap_or_else(|| {
+            Error::Transport(format!("job {job} ended just now; ask for its result again"))
+        })
+    }
+}
+
+impl ResultStream {
+    /// Does what dropping does, and waits until the server has accepted it. Use it in a program
+    /// that is about to exit.
+    pub async fn close(self) -> Result<()> {
+        let Self { bytes, mut guard, .. } = self;
+        drop(bytes);
+        match guard.0.take() {
+            Some(clean_up) => clean_up.run().await,
+            None => Ok(()),
+        }
+    }
+}
+
+impl Stream for ResultStream {
+    type Item = Result<Bytes>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.bytes.poll_next_unpin(context)
+    }
+}
+
+impl fmt::Debug for ResultStream {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("ResultStream").finish_non_exhaustive()
+    }
+}
+
+struct Guard(Option<CleanUp>);
+
+struct CleanUp {
+    client: Client,
+    job: JobId,
+    dataset: DatasetId,
+    hold: HoldId,
+}
+
+impl CleanUp {
+    async fn run(&self) -> Result<()> {
+        let release = async {
+            match self.client.client_side_cleanup {
+                true => self.client.release_job_data(self.job).await.map(drop),
+                false => Ok(()),
+            }
+        };
+        let (released, unheld) = tokio::join!(release, self.client.end_hold(&self.dataset, self.hold));
+        released.and(unheld)
+    }
+
+    fn warn(&self, error: &dyn fmt::Display) {
+        tracing::warn!(job = %self.job, %error, "could not release a job's data; it goes after its result_ttl");
+    }
+}
+
+impl Drop for Guard {
+    /// On a thread and a runtime of its own, since the caller's may be gone or about to be.
+    fn drop(&mut self) {
+        let Some(mut clean_up) = self.0.take() else { return };
+        let work = move || {
+            let mut run = || -> std::result::Result<(), Box<dyn std::error::Error>> {
+                clean_up.client = clean_up.client.reconnected()?;
+                Ok(tokio::runtime::Builder::new_current_thread()
+                    .enable_all()
+                    .build()?
+                    .block_on(clean_up.run())?)
+            };
+            run().unwrap_or_else(|error| clean_up.warn(&error));
+        };
+        if let Err(error) = std::thread::Builder::new().name("slackwater-release".to_owned()).spawn(work) {
+            tracing::warn!(%error, "could not start to release a job's data");
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! How soon data is freed after its reader lets go, and what moving a large partition costs in memory.
+//!
+//! Real executor processes and the Rust client. Memory is read from `/proc`, so it needs Linux.
+
+mod server;
+
+use std::{
+    fs,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, ensure};
+use futures_util::TryStreamExt;
+use serde_json::json;
+use server::{Server, TOKEN};
+use slackwater_model::{ExecutorId, ExecutorState, JobId, JobSpec, JobState, StageSpec};
+
+const RUNS: usize = 20;
+const LARGE_BYTES: u64 = 2 << 30;
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    let server = Server::start()?;
+    let outcome = measure(&server).await;
+    outcome.and(server.stop().await)
+}
+
+async fn measure(server: &Server) -> anyhow::Result<()> {
+    let allocation = json!({ "enabled": true, "min_parallelism": 4, "max_parallelism": 4 });
+    let spec =
+        serde_json::from_value(json!({ "launcher": { "kind": "local" }, "dynamic_allocation": allocation }))?;
+    server.client.put_group("default", &spec).await?;
+    for ending in [Ending::Finished, Ending::Abandoned, Ending::Failed] {
+        let mut times = Vec::new();
+        for _ in 0..RUNS {
+            times.push(time_to_free(server, ending).await?);
+        }
+        times.sort_unstable();
+        println!(
+            "{ending:?} stream, drop to files gone: median {:.0?}, longest {:.0?}",
+            times[RUNS / 2],
+            times[RUNS - 1]
+        );
+    }
+    move_a_large_partition(server).await
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Ending {
+    Finished,
+    Abandoned,
+    Failed,
+}
+
+async fn run(server: &Server, stages: Vec<StageSpec>) -> anyhow::Result<JobId> {
+    let job = server.client.wait(server.client.submit(&JobSpec::new("default", stages)).await?.id).await?;
+    ensure!(job.state == JobState::Succeeded, "{job:?}");
+    Ok(job.id)
+}
+
+fn zeros(name: &str, bytes: u64, count: u32) -> StageSpec {
+    let mut stage = StageSpec::new(name, ["head", "-c", &bytes.to_string(), "/dev/zero"]);
+    stage.count = Some(count);
+    stage
+}
+
+fn partition_files(server: &Server) -> Vec<PathBuf> {
+    let inside = |dir: PathBuf| fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
+    let own_folders =
+        inside(server.data_dir.path().join("executors")).flat_map(|home| inside(home.join("work")));
+    own_folders.flat_map(|folder| inside(folder.join("partitions"))).collect()
+}
+
+async fn time_to_free(server: &Server, ending: Ending) -> anyhow::Result<Duration> {
+    // A failure releases the result by itself, so it is the first stage that shows the guard at work then.
+    let job = run(server, vec![zeros("beside", 1 << 10, 4), zeros("result", 4 << 20, 16)]).await?;
+    let mut stream = server.client.result(job).await?;
+    stream.try_next().await?;
+    if ending == Ending::Failed {
+        let files = partition_files(server);
+        fs::remove_file(
+            files
+                .iter()
+                .find(|file| file.to_string_lossy().contains("-1@15@"))
+                .context("no last partition")?,
+        )?;
+    }
+    if ending != Ending::Abandoned {
+        let read = (&mut stream).try_for_each(async |_| Ok(())).await;
+        ensure!(read.is_err() == (ending == Ending::Failed), "{read:?}");
+    }
+    ensure!(!partition_files(server).is_empty(), "the data went too soon");
+
+    let dropped_at = Instant::now();
+    drop(stream);
+    while !partition_files(server).is_empty() {
+        ensure!(dropped_at.elapsed() < Duration::from_secs(60), "the data was not freed");
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+    Ok(dropped_at.elapsed())
+}
+
+async fn move_a_large_partition(server: &Server) -> anyhow::Result<()> {
+    let started_at = Instant::now();
+    let job = run(server, vec![zeros("large", LARGE_BYTES, 1)]).await?;
+    let written_at = Instant::now();
+    let holder = large_holder(server).await?;
+
+    // Its peak is read until it exits, so that serving the hand-off counts.
+    let (pid, mut writer_peak) = (pid_of(server, holder)?, 0);
+    let http = slackwater_client::http_builder(false).no_proxy().build()?;
+    http.post(format!("{}/api/v1/executors/{holder}/drain", server.url))
+        .bearer_auth(TOKEN)
+        .send()
+        .await?
+        .error_for_status()?;
+    while let Ok(peak) = peak_megabytes(pid) {
+        writer_peak = peak;
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+    let (moved_at, receiver) = (Instant::now(), large_holder(server).await?);
+    ensure!(receiver != holder, "it was not moved");
+
+    let mut stream = server.client.result(job).await?;
+    let bytes = (&mut stream).try_fold(0, async |bytes, chunk| Ok(bytes + chunk.len() as u64)).await?;
+    ensure!(bytes == LARGE_BYTES, "read {bytes} bytes");
+    println!(
+        "2 GiB partition: written in {:.1?}, handed off in {:.1?}, read in {:.1?}",
+        written_at - started_at,
+        moved_at - written_at,
+        moved_at.elapsed()
+    );
+    let [receiver, server, client] =
+        [pid_of(server, receiver)?, server.process.id(), std::process::id()].map(peak_megabytes);
+    println!(
+        "Peak resident MB: writer {writer_peak}, receiver {}, server {}, client {}",
+        receiver?, server?, client?
+    );
+    Ok(stream.close().await?)
+}
+
+async fn large_holder(server: &Server) -> anyhow::Result<ExecutorId> {
+    let mut executors = server.client.executors("default").await?.into_iter();
+    Ok(executors
+        .find(|e| e.bytes == LARGE_BYTES && e.state == ExecutorState::Active)
+        .context("nobody holds it")?
+        .id)
+}
+
+fn pid_of(server: &Server, executor: ExecutorId) -> anyhow::Result<u32> {
+    Ok(fs::read_to_string(server.data_dir.path().join(format!("executors/{executor}/pid")))?.parse()?)
+}
+
+fn peak_megabytes(pid: u32) -> anyhow::Result<u64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("it has exited")?;
+    Ok(line.trim_end_matches("kB").trim().parse::<u64>()? * 1024 / 1_000_000)
+}
