@@ -113,7 +113,7 @@ fn job(shape: usize, input: Option<DatasetId>) -> Value {
         ],
     };
     stages[0]["count"] = json!(1 + shape % 5);
-    json!({ "stages": stages, "on_failure": if shape % 3 == 0 { "continue" } else { "stop" } })
+    json!({ "stages": stages, "on_failure": if shape.is_multiple_of(3) { "continue" } else { "stop" } })
 }
 
 fn pick<T>(choices: impl IntoIterator<Item = T>, number: usize) -> Option<T> {
@@ -208,7 +208,7 @@ impl World {
             Fault::LoseFile => {
                 let lost = machine.disk.remove(number.checked_rem(machine.disk.len())?);
                 machine.vanished.insert((lost.dataset.clone(), lost.index));
-                machine.news.removed.extend((number % 2 == 0).then_some(lost));
+                machine.news.removed.extend(number.is_multiple_of(2).then_some(lost));
             }
             Fault::Kill => machine.is_alive = false,
             Fault::Stop => self.write(|ledger, _| ledger.stop_executor(executor, "test")),
