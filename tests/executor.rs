@@ -120,7 +120,7 @@ async fn a_task_whose_answer_was_lost_runs_and_uses_no_retry() {
     let app = TestApp::with_external_group().await;
     let proxy = Proxy::to(&app.url).await;
     let _executor = app.start_executor(&mut app.executor_command(&proxy.url, "far")).await;
-    proxy.cut_once_at(r#""start":[{"#);
+    proxy.cut_at(r#""start":[{"#, 1);
 
     let job = app.submit_stage(json!({ "command": ["echo", "once"], "max_attempts": 1 })).await;
     assert_eq!(app.result(&job).await, "once\n");
@@ -174,4 +174,18 @@ async fn an_executor_that_cannot_join_says_why_in_one_line() {
     let app = TestApp::start(&[]).await;
     let refusal = Process::refusal(&mut app.executor_command(&app.url, "lost")).await;
     assert_eq!(refusal, "slackwater: cannot register: There is no group g.\n");
+}
+
+#[tokio::test]
+async fn waiting_for_the_server_to_list_inputs_does_not_count_toward_a_timeout() {
+    let app = TestApp::with_external_group().await;
+    let proxy = Proxy::to(&app.url).await;
+    let _executor = app.start_executor(&mut app.executor_command(&proxy.url, "far")).await;
+    // Each lost listing is asked for again after half a second, so these outlast the timeout.
+    proxy.cut_at(r#""key":"#, 5);
+    let reader = json!({ "name": "b", "command": ["cat"], "inputs": [{ "stage": "a" }], "timeout": "2s", "max_attempts": 1 });
+    let job =
+        app.submit(json!({ "stages": [{ "name": "a", "command": ["echo", "in time"] }, reader] })).await;
+    assert_eq!(app.result(&job).await, "in time\n");
+    assert!(proxy.has_cut());
 }

@@ -114,7 +114,7 @@ async fn a_download_that_is_cut_resumes_even_though_another_reader_has_finished(
     let mut stream = Client::new(&proxy.url, ADMIN_TOKEN).unwrap().result(job).await.unwrap();
     client.result(job).await.unwrap().close().await.unwrap();
 
-    proxy.cut_once_at("\n20000");
+    proxy.cut_at("\n20000", 1);
     assert!(read_rest(&mut stream).await.unwrap() == large_result());
     assert!(proxy.has_cut());
 }

@@ -80,3 +80,59 @@ async fn a_retry_is_refused_when_an_input_is_gone() {
     app.post(&format!("{job}/retry"), json!({})).await.expect_problem(409, "input_unavailable");
     app.ends(&job, "failed").await;
 }
+
+#[tokio::test]
+async fn a_retry_does_not_consume_a_dataset_that_another_job_is_reading() {
+    let app = TestApp::with_executors(1, 2).await;
+    let (job, gate) = (failed_job(&app).await, Gate::new(&app, "gate"));
+    let dataset = app.read(&job).await["stages"][0]["dataset"].take();
+    let stage = json!({ "name": "s", "command": gate.command("cat"), "inputs": [{ "dataset": dataset, "mode": "each" }] });
+    let reader = app.submit(json!({ "max_running": 1, "stages": [stage] })).await;
+
+    app.post(&format!("{job}/retry"), json!({})).await.expect(200);
+    app.ends(&job, "succeeded").await;
+    gate.open();
+    assert_eq!(app.result(&reader).await, "0\n1\n2\n");
+    assert_eq!(app.reaches(&app.dataset_of(&job, 0).await, "released").await["release_reason"], "consumed");
+}
+
+#[tokio::test]
+async fn a_partition_that_was_released_while_it_was_lost_stays_released_after_a_retry() {
+    let app = TestApp::with_external_group().await;
+    let mut executor = Scripted::register(&app, 3).await;
+    let job = app.submit_stage(json!({ "command": ["true"], "count": 3 })).await;
+    let (tasks, dataset) = (executor.take().await, app.dataset_of(&job, 0).await);
+    executor.sync(json!({ "finished": [Scripted::success(&tasks[0]), Scripted::success(&tasks[1])] })).await;
+    app.post(&format!("{dataset}/holds"), json!({ "ttl": "1min" })).await.expect(201);
+    app.delete(&format!("{dataset}/partitions/0")).await.expect(202);
+    executor.sync(json!({ "removed": [Scripted::copy(&tasks[0])] })).await;
+    app.post(&format!("{job}/cancel"), json!({})).await.expect(200);
+    app.pass("1min").await;
+
+    app.post(&format!("{job}/retry"), json!({})).await.expect(200);
+    let again = executor.take().await;
+    executor.sync(json!({ "finished": Vec::from_iter(again.iter().map(Scripted::success)) })).await;
+    let inventory = [&again[0], &tasks[1], &again[1]].map(Scripted::copy);
+    let delete = executor.sync(json!({ "inventory": inventory })).await["delete"].take();
+    assert_eq!(each(delete.clone(), "index"), json!([0]));
+    executor.sync(json!({ "removed": delete })).await;
+    let dataset = app.read(&dataset).await;
+    assert_eq!(
+        json!(["state", "registered", "released"].map(|field| &dataset[field])),
+        json!(["complete", 2, 1])
+    );
+}
+
+#[tokio::test]
+async fn a_job_that_succeeded_stays_so_if_its_input_is_gone() {
+    let app = TestApp::with_executors(1, 1).await;
+    let first = app.submit_stage(json!({ "command": ["echo"] })).await;
+    let dataset = app.ends(&first, "succeeded").await["stages"][0]["dataset"].take();
+    let second = app.submit_stage(json!({ "command": ["cat"], "inputs": [{ "dataset": dataset }] })).await;
+    app.ends(&second, "succeeded").await;
+    for job in [&first, &second] {
+        app.delete(&format!("{job}/data")).await.expect(202);
+    }
+    app.post(&format!("{second}/retry"), json!({})).await.expect_problem(409, "input_unavailable");
+    app.ends(&second, "succeeded").await;
+}

@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub struct Proxy {
     pub url: String,
-    cut_at: Arc<Mutex<Option<&'static str>>>,
+    cut_at: Arc<Mutex<Vec<&'static str>>>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -19,7 +19,7 @@ impl Proxy {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let (own_url, target) =
             (format!("http://{}", listener.local_addr().unwrap()), url.replace("http://", ""));
-        let cut_at = Arc::new(Mutex::new(None));
+        let cut_at = Arc::new(Mutex::new(Vec::new()));
         let shared = cut_at.clone();
         let task = tokio::spawn(async move {
             loop {
@@ -29,20 +29,20 @@ impl Proxy {
         Self { url: own_url, cut_at, _task: AbortOnDropHandle::new(task) }
     }
 
-    /// Closes the connection instead of passing on the next answer that has `text` in it.
-    pub fn cut_once_at(&self, text: &'static str) {
-        *self.cut_at.lock().unwrap() = Some(text);
+    /// Closes the connection instead of passing on each of the next `times` answers that have `text` in them.
+    pub fn cut_at(&self, text: &'static str, times: usize) {
+        *self.cut_at.lock().unwrap() = vec![text; times];
     }
 
     pub fn has_cut(&self) -> bool {
-        self.cut_at.lock().unwrap().is_none()
+        self.cut_at.lock().unwrap().is_empty()
     }
 }
 
 async fn relay(
     mut client: TcpStream,
     target: String,
-    cut_at: Arc<Mutex<Option<&'static str>>>,
+    cut_at: Arc<Mutex<Vec<&'static str>>>,
 ) -> std::io::Result<()> {
     let mut server = TcpStream::connect(target).await?;
     let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
@@ -52,7 +52,7 @@ async fn relay(
         loop {
             let length = from_server.read(&mut buffer).await?;
             let answer = String::from_utf8_lossy(&buffer[..length]);
-            if length == 0 || cut_at.lock().unwrap().take_if(|text| answer.contains(*text)).is_some() {
+            if length == 0 || cut_at.lock().unwrap().pop_if(|text| answer.contains(*text)).is_some() {
                 return Ok(());
             }
             to_client.write_all(&buffer[..length]).await?;

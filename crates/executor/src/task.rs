@@ -26,7 +26,6 @@ pub(crate) async fn run(
     let result = tokio::select! {
         biased;
         () = cancel.cancelled() => Err(Failure::Interrupted),
-        timeout = time_out(assignment.timeout_ms) => Err(Failure::Failed(format!("timed out after {timeout}"))),
         result = execute(context, &assignment, &scratch, &mut process) => result,
     };
     let log = match process {
@@ -80,7 +79,12 @@ async fn execute(
     };
     let process = started
         .insert(Process::spawn(command, !inputs.is_empty(), draft.is_some()).map_err(Failure::Failed)?);
-    process.run(&inputs, draft.as_mut()).await.map_err(Failure::Failed)?;
+    // Timed from here, since fetching may have had to wait out an outage of the server.
+    tokio::select! {
+        biased;
+        timeout = time_out(assignment.timeout_ms) => return Err(Failure::Failed(format!("timed out after {timeout}"))),
+        ended = process.run(&inputs, draft.as_mut()) => ended.map_err(Failure::Failed)?,
+    }
 
     let (Some(draft), Some(target)) = (draft, &assignment.output) else { return Ok(None) };
     let (path, output) = draft.finish().await.map_err(unwritable)?;

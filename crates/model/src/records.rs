@@ -96,6 +96,8 @@ pub struct KeeperMemory {
     pub doublings: u32,
     pub last_scale_down_at: Option<Time>,
     pub launch_failure: Option<LaunchFailure>,
+    /// The failure that the last registration ended. The count goes on if that executor then dies at once.
+    pub ended_launch_failure: Option<LaunchFailure>,
     /// The maximum was lowered, and capacity may still be above it.
     pub must_fit_maximum: bool,
 }

@@ -70,6 +70,8 @@ pub struct Ledger {
     executors: Tracked<ExecutorId, Executor>,
     jobs: Tracked<JobId, Job>,
     datasets: Tracked<DatasetId, Dataset>,
+    /// Which jobs have a dataset other than their own as an input.
+    outside_readers: BTreeSet<(DatasetId, JobId)>,
 
     // The rest lasts for one transaction.
     now: Time,
@@ -92,6 +94,7 @@ impl Ledger {
             executors: Tracked::new(executors.collect()),
             jobs: Tracked::new(BTreeMap::new()),
             datasets: Tracked::new(BTreeMap::new()),
+            outside_readers: BTreeSet::new(),
             next_id: 0,
             changes: Changes::default(),
             unsettled: BTreeSet::new(),
@@ -131,14 +134,17 @@ impl Ledger {
                 job.stages[key.stage as usize].set_task(key.index, Some(task));
             });
         }
-        for (id, job) in jobs {
-            self.jobs.insert(id, job);
-        }
+        jobs.into_values().for_each(|job| self.add_job(job));
         for record in records.datasets {
             if !self.datasets.contains_key(&record.id) {
                 self.datasets.insert(record.id.clone(), Dataset::new(record));
             }
         }
+    }
+
+    fn add_job(&mut self, job: Job) {
+        self.outside_readers.extend(job.outside_inputs().map(|dataset| (dataset.clone(), job.record.id)));
+        self.jobs.insert(job.record.id, job);
     }
 
     /// Starts a transaction at `now`. `entropy` makes its ids unique.
@@ -224,6 +230,9 @@ impl Ledger {
                 changes.jobs.push(job.record.clone());
             }
             if job.record.state != JobState::Running {
+                for dataset in job.outside_inputs() {
+                    self.outside_readers.remove(&(dataset.clone(), id));
+                }
                 self.jobs.forget(&id);
             }
         }
@@ -272,6 +281,6 @@ impl Ledger {
         for id in self.datasets.keys_where(|_| true) {
             self.datasets.untracked_mut(&id).record = self.datasets[&id].current_record();
         }
-        format!("{:?}", (self.group, self.executors, self.jobs, self.datasets))
+        format!("{:?}", (self.group, self.executors, self.jobs, self.datasets, self.outside_readers))
     }
 }

@@ -7,7 +7,10 @@ use slackwater_model::{
     text::count,
 };
 
-use super::{Ledger, state::Stage};
+use super::{
+    Ledger,
+    state::{Dataset, Stage},
+};
 
 /// Interruptions that use no attempt. Beyond them the task itself is the likely cause.
 const FREE_INTERRUPTIONS: u32 = 5;
@@ -61,8 +64,9 @@ impl Ledger {
             ReportedOutcome::Interrupted => AttemptOutcome::Interrupted,
             ReportedOutcome::InputLost => AttemptOutcome::InputLost,
         };
-        // The dataset may have been released by force earlier in this transaction.
-        let dataset = definition.dataset.as_ref().filter(|dataset| self.datasets[*dataset].is_live());
+        // The dataset or this partition may have been released while the task was being run again.
+        let is_wanted = |dataset: &Dataset| dataset.is_live() && dataset.is_missing(attempt.task.index);
+        let dataset = definition.dataset.as_ref().filter(|dataset| is_wanted(&self.datasets[*dataset]));
         let kept = dataset.zip(output).filter(|_| outcome == AttemptOutcome::Succeeded);
         if let Some((dataset, output)) = kept {
             let content = Content { version: Some(id), bytes: output.bytes, sha256: output.sha256 };

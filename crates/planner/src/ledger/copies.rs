@@ -69,15 +69,16 @@ impl Ledger {
         }
         let (maker, is_awaiting_release) = (dataset.record.job, dataset.pending_releases.contains(index));
         self.cancel_hand_offs(id, *index);
-        if let Some(maker) = maker.filter(|job| self.is_running(*job)) {
-            self.unsettled.insert(maker);
-            return;
-        }
-        let loss = format!("partition {index} of dataset {id} was lost: {why}");
-        for job in self.jobs_yet_to_read(id) {
+        let (maker, loss) = (
+            maker.filter(|job| self.is_running(*job)),
+            format!("partition {index} of dataset {id} was lost: {why}"),
+        );
+        for job in self.jobs_yet_to_read(id).into_iter().filter(|job| Some(*job) != maker) {
             self.doom_job(job, loss.clone());
         }
-        if is_awaiting_release {
+        if let Some(maker) = maker {
+            self.unsettled.insert(maker);
+        } else if is_awaiting_release {
             self.begin_partition_release(id, *index, KEEPER);
         } else {
             self.begin_release(id, ReleaseReason::Corrupted, &loss, KEEPER);

@@ -120,7 +120,9 @@ impl Ledger {
             record.explanation = "It has just registered.".to_owned();
             let message = format!("{} registered with {}.", record.name, count(record.slots, "slot"));
             if launched.is_some() && record.launcher_version == self.group.launcher_version {
-                self.group.memory.launch_failure = None;
+                let memory = &mut self.group.memory;
+                memory.ended_launch_failure =
+                    memory.launch_failure.take().or(memory.ended_launch_failure.take());
             }
             self.record(NewEvent::new("executor_registered", EXECUTOR, message).of_executor(id));
         }
@@ -190,6 +192,10 @@ impl Ledger {
             // Executors that were launched together fail together, and count once.
             Some(failure) if failure.retry_at > self.now => (failure.in_a_row, failure.retry_at),
             earlier => {
+                let is_recent = |failure: &LaunchFailure| {
+                    self.executors[&id].record.created_at < failure.retry_at + STILLBORN_WITHIN
+                };
+                let earlier = earlier.or(self.group.memory.ended_launch_failure.take().filter(is_recent));
                 let in_a_row = earlier.map_or(1, |failure| failure.in_a_row.saturating_add(1));
                 let delay = FIRST_LAUNCH_DELAY.back_off(in_a_row, LONGEST_LAUNCH_DELAY);
                 let message = format!("A launch failed, so the next waits {delay}: {error}");

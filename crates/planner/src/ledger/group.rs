@@ -26,7 +26,7 @@ impl Ledger {
         let (before, after) = (old.dynamic_allocation, self.settings.dynamic_allocation);
         if old.launcher != self.settings.launcher {
             self.group.launcher_version += 1;
-            self.group.memory.launch_failure = None;
+            (self.group.memory.launch_failure, self.group.memory.ended_launch_failure) = (None, None);
         }
         if before != after {
             // A launch that was timed under the old policy would hold back the new one.

@@ -1,9 +1,11 @@
 //! When data goes. A release is stored intent: every answer repeats it until the copy is reported gone.
 
 use slackwater_model::{
-    DatasetId, DatasetState, ExecutorId, JobId, JobState, Lifetime, Problem,
+    DatasetId, DatasetState, ExecutorId, JobId, Lifetime, Problem,
     records::{CopyKey, CopyRecord, CopyState, NewEvent, PartitionRelease, ReleaseReason},
 };
+
+use uuid::Uuid;
 
 use super::{
     KEEPER, Ledger,
@@ -97,23 +99,23 @@ impl Ledger {
         dataset.record.job.filter(|job| self.is_running(*job))
     }
 
-    /// The running jobs with a stage that reads a dataset and `is_counted`.
-    fn jobs_reading(&self, id: &DatasetId, is_counted: impl Fn(&Stage) -> bool) -> Vec<JobId> {
-        let reads = |stage: &Stage| {
-            stage.definition.inputs.iter().any(|input| input.dataset == *id) && is_counted(stage)
-        };
-        self.jobs.keys_where(|job| job.record.state == JobState::Running && job.stages.iter().any(reads))
+    /// The running jobs, other than its maker, that have a dataset as an input.
+    fn outside_readers(&self, id: &DatasetId) -> impl Iterator<Item = JobId> {
+        let all = (id.clone(), JobId(Uuid::nil()))..=(id.clone(), JobId(Uuid::max()));
+        self.outside_readers.range(all).map(|(_, job)| *job).filter(|job| self.is_running(*job))
     }
 
     pub(super) fn jobs_yet_to_read(&self, id: &DatasetId) -> Vec<JobId> {
-        self.jobs_reading(id, |stage| !stage.has_succeeded())
+        let will_read = |stage: &Stage| {
+            !stage.has_succeeded() && stage.definition.inputs.iter().any(|input| input.dataset == *id)
+        };
+        let candidates = self.outside_readers(id).chain(self.running_maker(&self.datasets[id]));
+        candidates.filter(|job| self.jobs[job].stages.iter().any(will_read)).collect()
     }
 
     /// A job keeps its inputs to its end, since it may have to remake what it made from them.
     fn is_being_read(&self, dataset: &Dataset) -> bool {
-        let by_other_jobs = self.running_maker(dataset).is_none()
-            && !self.jobs_reading(&dataset.record.id, |_| true).is_empty();
-        !dataset.holds.is_empty() || by_other_jobs
+        !dataset.holds.is_empty() || self.outside_readers(&dataset.record.id).next().is_some()
     }
 
     fn are_partitions_in_use(&self, dataset: &Dataset) -> bool {
@@ -163,7 +165,7 @@ impl Ledger {
         let Ok(dataset) = self.live_dataset(id) else { return };
         let consumed = Some(ReleaseReason::Consumed);
         match dataset.record.release_reason {
-            _ if is_consumed && dataset.holds.is_empty() => {
+            _ if is_consumed && !self.is_being_read(dataset) => {
                 self.begin_release(
                     id,
                     ReleaseReason::Consumed,

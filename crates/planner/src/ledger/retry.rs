@@ -48,10 +48,12 @@ impl Ledger {
                 format!("Job {id} succeeded, and its result is still there."),
             ));
         }
-        let unfinished = job.stages.iter().filter(|stage| !stage.has_succeeded());
-        for input in
-            unfinished.flat_map(|stage| &stage.definition.inputs).filter(|input| input.stage.is_none())
-        {
+        // A job that succeeded has consumed what lay between, so it starts again from its inputs.
+        let to_run = job
+            .stages
+            .iter()
+            .filter(|stage| job.record.state == JobState::Succeeded || !stage.has_succeeded());
+        for input in to_run.flat_map(|stage| &stage.definition.inputs).filter(|input| input.stage.is_none()) {
             self.check_as_input(&input.dataset).map_err(|fault| {
                 Problem::conflict(
                     "input_unavailable",

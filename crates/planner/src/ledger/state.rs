@@ -176,6 +176,12 @@ impl Job {
         self.stages.iter().map(|stage| stage.progress.running).sum()
     }
 
+    /// The datasets that it reads but does not make.
+    pub fn outside_inputs(&self) -> impl Iterator<Item = &DatasetId> {
+        let inputs = self.stages.iter().flat_map(|stage| &stage.definition.inputs);
+        inputs.filter(|input| input.stage.is_none()).map(|input| &input.dataset)
+    }
+
     /// Whether a stage's tasks may start: every stage that it reads has done all it can.
     pub fn is_open(&self, stage: &Stage) -> bool {
         let mut earlier = stage.definition.inputs.iter().filter_map(|input| input.stage);

@@ -65,7 +65,7 @@ impl Ledger {
             self.changes.new_stages.push(StageRecord { job: id, position, definition, progress });
         }
         let message = format!("Submitted {} in {}.", count(tasks, "task"), count(job.stages.len(), "stage"));
-        self.jobs.insert(id, job);
+        self.add_job(job);
         self.record(NewEvent::new("job_submitted", actor, message).of_job(id));
         self.round_now();
         Ok(())

@@ -29,10 +29,11 @@ impl Peers {
         self.set_aside(leaving.live_bytes);
     }
 
-    fn set_aside(&mut self, mut bytes: u64) {
-        for (_, room) in &mut self.0 {
-            let taken = bytes.min(*room);
-            (*room, bytes) = (*room - taken, bytes - taken);
+    fn set_aside(&mut self, bytes: u64) {
+        match self.0.iter_mut().find(|(_, room)| *room >= bytes) {
+            Some((_, room)) => *room -= bytes,
+            // It will be spread over them, so no room is certain.
+            None => self.0.iter_mut().for_each(|(_, room)| *room = 0),
         }
     }
 }
@@ -78,7 +79,8 @@ impl Round<'_> {
         }
         let own = self.permanence(executor);
         let rooms = peers.0.iter().take_while(|(peer, _)| *peer > own).map(|(_, room)| *room);
-        match rooms.reduce(u64::saturating_add) {
+        // One peer must have room for all of it, since it may be a single partition.
+        match rooms.max() {
             _ if !self.snapshot.moves_idle_data => Some("on_idle is hold"),
             _ if !executor.serves_data => Some("it has no data_url to move them from"),
             None => Some("no peer that stays longer can take them"),
@@ -109,7 +111,7 @@ impl Round<'_> {
 
     pub(super) fn launch_peer(&mut self) -> Option<Growth> {
         let stranded = self.stranded_bytes()?;
-        let room = self.receivers().into_iter().map(|(_, room)| room).reduce(u64::saturating_add);
+        let room = self.receivers().into_iter().map(|(_, room)| room).max();
         let is_needed =
             room.is_none_or(|room| room < stranded) && self.awaited_peer().is_none() && self.room() > 0;
         is_needed.then(|| self.launch(1, "a draining executor needs a peer for its data".to_owned()))

@@ -161,6 +161,16 @@ fn data_that_is_dear_to_move_keeps_its_executor_for_the_full_idle_timeout() {
 fn stranded_data_gets_one_peer_launched_and_no_more() {
     let stranded = ExecutorView { unplaced_bytes: Some(5), ..draining(DrainCause::Operator, 0, 1) };
     assert_eq!(launched(&with_hand_offs(vec![stranded.clone()], 0)), 1);
+    let small = |number| ExecutorView {
+        room_bytes: Some(3),
+        live_partitions: 1,
+        ..ExecutorView::idle(id(number), 1, at(0))
+    };
+    assert_eq!(
+        launched(&with_hand_offs(vec![stranded.clone(), small(2), small(3)], 0)),
+        1,
+        "it may be one partition"
+    );
     let cannot_copy = ExecutorView { room_bytes: None, ..ExecutorView::idle(id(2), 1, at(0)) };
     let stranded =
         ExecutorView { drain: Some(Drain { cause: DrainCause::Replaced, deadline: None }), ..stranded };
