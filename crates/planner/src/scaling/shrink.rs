@@ -35,6 +35,8 @@ impl Round<'_> {
                 Some(_) if executors[position].live_bytes > CHEAP_TO_MOVE_BYTES => {
                     (full, "Idle, with more data than is cheap to move")
                 }
+                // It has only not synced yet, and draining it would call for a launch.
+                Some(_) if self.snapshot.backlog > 0 => (full, "Idle, but tasks are ready"),
                 Some(_) if self.snapshot.has_stages_to_come => {
                     (full, "Idle, but a running job has stages to come")
                 }

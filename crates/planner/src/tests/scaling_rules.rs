@@ -57,6 +57,11 @@ fn surplus_leaves_in_seconds_and_the_oldest_stays_as_a_spare() {
 }
 
 #[test]
+fn an_executor_is_not_surplus_while_a_task_is_ready_for_it() {
+    assert_eq!(drained(&first_round(idle(1..=2), 2, 59_999)), []);
+}
+
+#[test]
 fn surplus_waits_for_stages_to_come() {
     let snapshot = Snapshot { executors: idle(1..=2), has_stages_to_come: true, ..Snapshot::default() };
     let drained_at =
