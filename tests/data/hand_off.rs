@@ -88,7 +88,10 @@ async fn with_no_peer_an_operators_drain_loses_the_data_at_its_deadline_and_not_
     let job = spread(&app, 1).await;
     app.ends(&job, "succeeded").await;
     let draining = app.post(&format!("{}/drain", app.settles_at(1).await[0]), json!({})).await.expect(202);
-    assert!(text(&draining["explanation"]).ends_with("1 partition to be moved or released."));
+    assert!(
+        text(&draining["explanation"])
+            .ends_with("1 partition to be released, or for a peer that can take data.")
+    );
     app.pass("10min").await;
     app.result(&job).await;
 

@@ -56,6 +56,10 @@ async fn force_releases_past_holds() {
     let (dataset, job) = finished_job(&app).await;
     hold(&app, &dataset).await;
     assert_eq!(app.delete(&format!("{dataset}/partitions/0")).await.expect(202)["released"], 0);
+    assert_eq!(
+        each(app.list(&format!("{dataset}/partitions")).await, "release_pending"),
+        json!([true, false])
+    );
     app.delete(&format!("{dataset}/partitions/1?force=true&wait=1min")).await.expect(200);
     assert_eq!(
         (app.partition_files().len(), app.get(&format!("{dataset}/partitions/0")).await.text()),

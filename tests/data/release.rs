@@ -24,7 +24,10 @@ async fn a_dataset_lists_its_partitions_and_serves_them_with_ranges() {
     let sha256 = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
     assert_eq!(
         (partitions.len(), &partitions[0]),
-        (3, &json!({ "index": 0, "bytes": 3, "sha256": sha256, "executors": [holder] }))
+        (
+            3,
+            &json!({ "index": 0, "bytes": 3, "sha256": sha256, "executors": [holder], "release_pending": false })
+        )
     );
 
     let range = |range: &str| {

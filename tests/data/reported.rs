@@ -106,7 +106,11 @@ async fn a_bad_entry_is_rejected_alone() {
         (copy("d", 1, 3), "the dataset has a total of 2"),
         (copy("d", 2, 2), "index must be below"),
         (json!({ "dataset": "d", "index": 0, "total": 2, "bytes": 11 }), "it differs from the copy"),
-        (json!({ "dataset": "huge", "index": 0, "total": 1, "bytes": u64::MAX }), "bytes must be at most"),
+        (
+            json!({ "dataset": "huge", "index": 0, "total": 1, "bytes": u64::MAX }),
+            "bytes is required, and at most",
+        ),
+        (json!({ "dataset": "sizeless", "index": 0, "total": 1 }), "bytes is required"),
         (copy("empty", 0, 0), "total must be from 1"),
         (copy("theirs", 0, 1), "this id belongs to a dataset of another group"),
     ]);
@@ -159,7 +163,7 @@ async fn a_dataset_that_stops_growing_goes_as_incomplete_and_a_complete_one_afte
 async fn a_released_partition_is_not_a_lost_one() {
     let (app, mut executor, _) = two_executors().await;
     executor.sync(json!({ "stored": [copy("d", 0, 2)] })).await;
-    app.delete("/datasets/d/partitions/1").await.expect_problem(404, "not_found");
+    app.delete("/datasets/d/partitions/1").await.expect_problem(404, "partition_not_ready");
     app.delete("/datasets/d/partitions/0").await.expect(202);
     assert_eq!(
         executor.sync(json!({ "inventory": [copy("d", 0, 2)] })).await["delete"],

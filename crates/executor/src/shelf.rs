@@ -83,7 +83,7 @@ impl Shelf {
     /// Drops a copy whose file is not the plain file of the right size that was published.
     fn check(&self, name: &str, copy: &PartitionCopy) -> bool {
         let is_intact = match fs::symlink_metadata(self.dir.join(name)) {
-            Ok(file) => file.is_file() && file.len() == copy.bytes,
+            Ok(file) => file.is_file() && Some(file.len()) == copy.bytes,
             Err(error) => error.kind() != io::ErrorKind::NotFound,
         };
         if !is_intact {

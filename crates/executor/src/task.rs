@@ -93,7 +93,7 @@ async fn execute(
         index: target.index,
         total: target.total,
         version: Some(assignment.attempt),
-        bytes: output.bytes,
+        bytes: Some(output.bytes),
         sha256: output.sha256,
     };
     context.shelf.publish(&path, copy).map_err(unwritable)?;

@@ -66,6 +66,8 @@ pub struct Partition {
     pub sha256: Option<Checksum>,
     /// Those that hold a copy.
     pub executors: Vec<ExecutorId>,
+    /// Its own release was asked for, and waits for a hold or a running job.
+    pub release_pending: bool,
 }
 
 /// A change to a dataset.

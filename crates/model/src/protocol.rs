@@ -156,8 +156,8 @@ pub struct PartitionCopy {
     pub total: u32,
     /// The attempt that wrote it; null in a reported dataset.
     pub version: Option<AttemptId>,
-    #[serde(default)]
-    pub bytes: u64,
+    /// Required in `stored` and `inventory`.
+    pub bytes: Option<u64>,
     pub sha256: Option<Checksum>,
 }
 
@@ -181,7 +181,7 @@ pub struct Source {
 impl Source {
     pub fn copy(&self) -> PartitionCopy {
         let Self { index, total, version, bytes, sha256, .. } = *self;
-        PartitionCopy { dataset: self.dataset.to_string(), index, total, version, bytes, sha256 }
+        PartitionCopy { dataset: self.dataset.to_string(), index, total, version, bytes: Some(bytes), sha256 }
     }
 }
 

@@ -131,9 +131,15 @@ impl Ledger {
         let target = &mut self.executors.edit(&key.executor).record;
         if target.copy_paused_until <= Some(self.now) {
             target.copy_paused_until = Some(self.now + PAUSE_AFTER_FAILURE);
-            let message =
-                format!("{} could not copy partition {} of {}.", target.name, key.index, key.dataset);
-            self.record(NewEvent::new("hand_off_failed", EXECUTOR, message).of_executor(key.executor));
+            let message = format!(
+                "{} could not copy partition {} of {}; its log says why.",
+                target.name, key.index, key.dataset
+            );
+            self.record(
+                NewEvent::new("hand_off_failed", EXECUTOR, message)
+                    .of_dataset(&self.datasets[&key.dataset].record)
+                    .of_executor(key.executor),
+            );
         }
     }
 

@@ -47,7 +47,11 @@ impl Ledger {
             return Ok(());
         };
         if !dataset.partitions.contains_key(&index) {
-            return Err(Problem::not_found("partition", format!("{index} in dataset {id}")));
+            return Err(Problem::new(
+                404,
+                "partition_not_ready",
+                format!("Partition {index} of dataset {id} has not been written yet."),
+            ));
         }
         if force || !self.are_partitions_in_use(dataset) {
             for job in self.jobs_yet_to_read(id) {

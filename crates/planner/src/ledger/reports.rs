@@ -169,7 +169,10 @@ impl Ledger {
         if let Some(partition) = self.datasets[&id].partitions.get(&key.index) {
             return self.add_copy(key, partition.content);
         }
-        self.add_copy(key, Content { version: copy.version, bytes: copy.bytes, sha256: copy.sha256 });
+        self.add_copy(
+            key,
+            Content { version: copy.version, bytes: copy.bytes.unwrap_or(0), sha256: copy.sha256 },
+        );
         // A reported dataset has gained a partition, which starts its clock again.
         let (policy, record) = (self.settings.data, &mut self.datasets.edit(&id).record);
         record.release_reason.take_if(|reason| *reason == ReleaseReason::Incomplete);
@@ -182,7 +185,9 @@ impl Ledger {
 
 fn is_same(known: Content, copy: &PartitionCopy, is_reported: bool) -> bool {
     let sums_agree = known.sha256.zip(copy.sha256).is_none_or(|(known, reported)| known == reported);
-    (is_reported || known.version == copy.version) && known.bytes == copy.bytes && sums_agree
+    (is_reported || known.version == copy.version)
+        && copy.bytes.is_none_or(|bytes| bytes == known.bytes)
+        && sums_agree
 }
 
 fn fault_of_new_partition(copy: &PartitionCopy, is_reporter_full: bool) -> Option<String> {
@@ -190,8 +195,8 @@ fn fault_of_new_partition(copy: &PartitionCopy, is_reporter_full: bool) -> Optio
         Some(format!("total must be from 1 to {}", limits::TASKS))
     } else if copy.index >= copy.total {
         Some(format!("index must be below the total of {}", copy.total))
-    } else if copy.bytes > limits::PARTITION_BYTES {
-        Some(format!("bytes must be at most {}", limits::PARTITION_BYTES))
+    } else if copy.bytes.is_none_or(|bytes| bytes > limits::PARTITION_BYTES) {
+        Some(format!("bytes is required, and at most {}", limits::PARTITION_BYTES))
     } else {
         is_reporter_full
             .then(|| format!("the executor has {} copies, which is the limit", limits::COPIES_PER_EXECUTOR))

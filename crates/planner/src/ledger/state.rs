@@ -351,7 +351,7 @@ impl Dataset {
             index,
             total: self.record.total,
             version,
-            bytes,
+            bytes: Some(bytes),
             sha256,
         }
     }

@@ -132,8 +132,10 @@ impl Ledger {
         let record = &dataset.record;
         let fault = if record.release_reason.is_some() || !dataset.pending_releases.is_empty() {
             "is about to be released"
-        } else if record.state != DatasetState::Complete || !dataset.released.is_empty() {
-            "does not have all of its partitions"
+        } else if !dataset.released.is_empty() {
+            "has had partitions released"
+        } else if record.state != DatasetState::Complete {
+            "is not complete"
         } else if record.job.is_some_and(|job| self.is_running(job)) {
             "belongs to a job that is still running"
         } else {

@@ -37,7 +37,12 @@ impl Round<'_> {
                     self.call_off(position, "it still held the last copy of live data at the deadline");
                 } else {
                     let (tasks, partitions) = (count(running, "task"), count(last_copies, "partition"));
-                    let why = format!("its drain timed out, interrupting {tasks} and losing {partitions}");
+                    let what = if drain.cause == DrainCause::Leaving {
+                        "it had to leave"
+                    } else {
+                        "its drain timed out"
+                    };
+                    let why = format!("{what}, interrupting {tasks} and losing {partitions}");
                     self.stop(position, GoneReason::DrainTimeout, why);
                 }
             }

@@ -39,7 +39,12 @@ impl Round<'_> {
             DrainCause::Leaving => "at its own request",
         };
         let tasks = format!("{} to finish", count(executor.running, "task"));
-        let data = format!("{} to be moved or released", count(executor.last_copies, "partition"));
+        let way_out = match executor.unplaced_bytes {
+            _ if !executor.serves_data => "released, since it has no data_url to move them from",
+            Some(_) if self.plan.receivers.is_empty() => "released, or for a peer that can take data",
+            _ => "moved or released",
+        };
+        let data = format!("{} to be {way_out}", count(executor.last_copies, "partition"));
         match (executor.running, executor.last_copies) {
             (0, 0) => format!("Draining {cause}."),
             (_, 0) => format!("Draining {cause}: it waits for {tasks}."),

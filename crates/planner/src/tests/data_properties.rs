@@ -154,7 +154,7 @@ impl World {
                     index: index % total,
                     total,
                     version: None,
-                    bytes: 7,
+                    bytes: Some(7),
                     sha256,
                 };
                 let machine = self.machines.get_mut(&pick(alive, executor)?)?;
@@ -252,7 +252,7 @@ impl World {
                     index: start.task.index,
                     total,
                     version: Some(attempt),
-                    bytes,
+                    bytes: Some(bytes),
                     sha256,
                 });
                 FinishedAttempt {
@@ -273,7 +273,7 @@ impl World {
             index: key.index,
             total,
             version,
-            bytes,
+            bytes: Some(bytes),
             sha256,
         };
         let (works, machine) = (!fails && self.has(key.executor, &copy), self.machines.get_mut(&executor)?);

@@ -189,7 +189,7 @@ impl World {
             index,
             total: self.tables.datasets[dataset].total,
             version,
-            bytes,
+            bytes: Some(bytes),
             sha256,
         };
         if self.has(key.executor, &wanted) { Ok(sha256.unwrap()) } else { Err(Some(wanted)) }
@@ -253,7 +253,7 @@ impl World {
     fn is_on_disk(&self, key: &CopyKey, content: Content) -> bool {
         let is_it = |copy: &PartitionCopy| {
             (copy.dataset.as_str(), copy.index, copy.version, copy.bytes)
-                == (key.dataset.as_str(), key.index, content.version, content.bytes)
+                == (key.dataset.as_str(), key.index, content.version, Some(content.bytes))
         };
         self.machines.get(&key.executor).is_some_and(|machine| machine.disk.iter().any(is_it))
     }

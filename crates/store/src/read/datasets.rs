@@ -94,7 +94,10 @@ impl Store {
         let query = sqlx::query!(
             r#"-- Every copy of a partition has the same content.
                SELECT index, min(bytes) AS "bytes!", min(sha256) AS "sha256: Checksum",
-                      array_agg(executor_id ORDER BY executor_id) AS "executors!: Vec<ExecutorId>"
+                      array_agg(executor_id ORDER BY executor_id) AS "executors!: Vec<ExecutorId>",
+                      EXISTS (
+                          SELECT FROM released_partitions AS own WHERE own.dataset_id = $1 AND own.index = copies.index
+                      ) AS "release_pending!"
                FROM copies WHERE dataset_id = $1 AND index > $2::bigint AND state = 'held'
                GROUP BY index ORDER BY index LIMIT $3"#,
             dataset.as_str(),
@@ -106,6 +109,7 @@ impl Store {
             bytes: row.bytes.cast_unsigned(),
             sha256: row.sha256,
             executors: row.executors,
+            release_pending: row.release_pending,
         });
         Ok(Page::from_overfetch(query.fetch_all(&self.pool).await?, listing.limit, |p| p.index.to_string()))
     }
@@ -113,8 +117,11 @@ impl Store {
     pub async fn partition_status(&self, dataset: &DatasetId, index: u32) -> Result<PartitionStatus> {
         let status = sqlx::query_as!(
             PartitionStatus,
-            r#"SELECT EXISTS (SELECT FROM released_partitions WHERE dataset_id = $1 AND index = $2::bigint AND state = 'done') AS "is_released!",
-                      EXISTS (SELECT FROM copies WHERE dataset_id = $1 AND index = $2 AND state <> 'incoming') AS "is_on_disk!""#,
+            r#"SELECT EXISTS (
+                   SELECT FROM released_partitions WHERE dataset_id = $1 AND index = $2::bigint AND state = 'done'
+               ) AS "is_released!", EXISTS (
+                   SELECT FROM copies WHERE dataset_id = $1 AND index = $2 AND state <> 'incoming'
+               ) AS "is_on_disk!""#,
             dataset.as_str(),
             i64::from(index)
         );
