@@ -41,8 +41,10 @@ pub(crate) async fn download(
     path: PathBuf,
 ) -> Result<PathBuf, Failure> {
     let unwritable = |error| Failure::Failed(format!("cannot store a fetched partition: {error}"));
-    let lost =
-        |error: FetchError| Failure::InputLost { copy: Some(error.from.copy()), error: error.to_string() };
+    let lost = |error: FetchError| Failure::InputLost {
+        copy: Some(error.from.copy().into()),
+        error: error.to_string(),
+    };
     let mut draft = Draft::create(&context.shelf, path).await.map_err(unwritable)?;
     let mut read = context.fetcher.read(source);
     while let Some(chunk) = read.next(locator).await.map_err(lost)? {

@@ -12,7 +12,7 @@ use crate::{Context, inputs, process::Process, shelf::Draft, work_dir};
 pub(crate) enum Failure {
     Failed(String),
     Interrupted,
-    InputLost { copy: Option<PartitionCopy>, error: String },
+    InputLost { copy: Option<Box<PartitionCopy>>, error: String },
 }
 
 pub(crate) async fn run(
@@ -42,9 +42,11 @@ pub(crate) async fn run(
             FinishedAttempt { error: Some(error), ..finished(ReportedOutcome::Failed) }
         }
         Err(Failure::Interrupted) => finished(ReportedOutcome::Interrupted),
-        Err(Failure::InputLost { copy, error }) => {
-            FinishedAttempt { error: Some(error), lost_input: copy, ..finished(ReportedOutcome::InputLost) }
-        }
+        Err(Failure::InputLost { copy, error }) => FinishedAttempt {
+            error: Some(error),
+            lost_input: copy.map(|copy| *copy),
+            ..finished(ReportedOutcome::InputLost)
+        },
     }
 }
 
