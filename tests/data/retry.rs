@@ -72,7 +72,7 @@ async fn a_retry_is_refused_when_an_input_is_gone() {
     let app = TestApp::with_external_group().await;
     Scripted::register(&app, 1)
         .await
-        .sync(json!({ "stored": [{ "dataset": "d", "index": 0, "total": 1 }] }))
+        .sync(json!({ "stored": [{ "dataset": "d", "index": 0, "total": 1, "bytes": 1 }] }))
         .await;
     let job = app.submit_stage(json!({ "command": ["cat"], "inputs": [{ "dataset": "d" }] })).await;
     app.delete("/datasets/d?force=true").await.expect(202);
