@@ -8,12 +8,15 @@ use std::{
 };
 
 use nix::{
-    sys::signal::{Signal, killpg},
+    sys::signal::{self, Signal, killpg},
     unistd::Pid,
 };
 use tempfile::TempDir;
 
-use super::{Api, Database, Process, Value, block_on, eventually, files_under, json, slackwater, text};
+use super::{
+    Api, Database, Process, Value, block_on, eventually, files_under, json, processes_mentioning, slackwater,
+    text,
+};
 
 pub const ADMIN_TOKEN: &str = "admin-token-of-the-tests";
 
@@ -224,6 +227,10 @@ impl Drop for TestApp {
 
 /// Local executors outlive their server. Their tasks die with them.
 fn end_executors(root: &Path) {
+    // One that was launched just as its server was killed has no pid file.
+    for pid in processes_mentioning(root) {
+        let _ = signal::kill(Pid::from_raw(pid.cast_signed()), Signal::SIGKILL);
+    }
     for home in std::fs::read_dir(root).into_iter().flatten().flatten() {
         let is_running = std::fs::File::open(home.path().join("executor.log"))
             .is_ok_and(|log| log.try_lock_shared().is_err());

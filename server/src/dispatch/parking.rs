@@ -75,7 +75,9 @@ impl Parking {
             let orders = ledger.orders(executor, &parked.request);
             if let Ok(orders) = &orders {
                 let told = fingerprint(orders);
-                let is_repeat = self.last_told.insert(executor, told) == Some(told);
+                // Being told to stop ends the loop, so it is never held back.
+                let is_repeat = self.last_told.insert(executor, told) == Some(told)
+                    && orders.state != SyncState::Stopping;
                 if !is_due && (is_repeat || (orders.is_empty() && orders.state == SyncState::Active)) {
                     if !orders.is_empty() {
                         parked.until = parked.until.min(now + REPEAT_AFTER);
