@@ -64,7 +64,7 @@ async fn a_failure_says_why_keeps_the_tail_of_its_log_and_publishes_nothing() {
     let app = TestApp::with_executors(1, 1).await;
     let noisy = r"echo partial; seq 100000 >&2; printf 'nul \000 bad \377 end' >&2; exit 7";
     for (stage, error) in [
-        (json!({ "command": ["no-such-program"] }), "cannot run no-such-program: No such file"),
+        (json!({ "command": ["/no/program"] }), "cannot run /no/program: No such file"),
         (
             json!({ "command": ["true"], "cwd": "/no/such/place" }),
             "its cwd /no/such/place is not a directory",
