@@ -42,10 +42,27 @@ CREATE TABLE groups (
     next_round_at timestamptz NOT NULL DEFAULT slackwater_now(),
     last_round_at timestamptz,
     memory jsonb NOT NULL DEFAULT '{}',
+    meter jsonb NOT NULL DEFAULT '{}',
     backlog bigint NOT NULL DEFAULT 0,
+    waiting_since timestamptz,
     explanation text NOT NULL DEFAULT 'It has just been created.'
 ) WITH (fillfactor = 20);
 CREATE UNIQUE INDEX groups_by_name ON groups (name) WHERE deleted_at IS NULL;
+
+-- A group's size over time, once in narrow and once in wide samples. A stretch without a row was all zero.
+CREATE TABLE samples (
+    group_id bigint NOT NULL,
+    width_ms bigint NOT NULL,
+    at timestamptz NOT NULL,
+    load bigint NOT NULL,
+    capacity bigint NOT NULL,
+    bytes bigint NOT NULL,
+    slot_ms bigint NOT NULL,
+    work_ms bigint NOT NULL,
+    launched bigint NOT NULL,
+    removed bigint NOT NULL,
+    PRIMARY KEY (group_id, width_ms, at)
+);
 
 CREATE TABLE executors (
     id uuid PRIMARY KEY,
@@ -83,6 +100,7 @@ CREATE TABLE executors (
 ) WITH (fillfactor = 50);
 CREATE INDEX executors_not_gone ON executors (group_id) WHERE gone_at IS NULL;
 CREATE INDEX executors_by_group ON executors (group_id, id);
+CREATE INDEX executors_gone ON executors (gone_at) WHERE gone_at IS NOT NULL;
 
 CREATE TABLE jobs (
     id uuid PRIMARY KEY,
@@ -123,6 +141,9 @@ CREATE TABLE stages (
     skipped integer NOT NULL DEFAULT 0 CHECK (skipped >= 0),
     is_blocked boolean NOT NULL DEFAULT false,
     last_started_at timestamptz,
+    ready_at timestamptz,
+    started_at timestamptz,
+    finished_at timestamptz,
     PRIMARY KEY (job_id, position),
     CHECK (running + succeeded + failed + skipped <= total)
 ) WITH (fillfactor = 50);
@@ -200,6 +221,7 @@ CREATE TABLE datasets (
 ) WITH (fillfactor = 50);
 CREATE INDEX datasets_not_released ON datasets (group_id, id) WHERE released_at IS NULL;
 CREATE INDEX datasets_by_job ON datasets (job_id);
+CREATE INDEX datasets_corrupted ON datasets (released_at) WHERE release_reason = 'corrupted';
 
 -- Only the version that counts is here; an executor is told to delete any other.
 CREATE TABLE copies (
@@ -244,3 +266,6 @@ CREATE TABLE events (
     dataset_id text
 );
 CREATE INDEX events_by_group ON events (group_id, id);
+CREATE INDEX events_by_executor ON events (executor_id, id) WHERE executor_id IS NOT NULL;
+CREATE INDEX events_by_job ON events (job_id, id) WHERE job_id IS NOT NULL;
+CREATE INDEX events_by_dataset ON events (dataset_id, id) WHERE dataset_id IS NOT NULL;

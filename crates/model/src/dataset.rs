@@ -14,6 +14,8 @@ pub struct Dataset {
     #[schema(required)]
     pub job: Option<JobId>,
     #[schema(required)]
+    pub job_name: Option<String>,
+    #[schema(required)]
     pub stage: Option<String>,
     pub state: DatasetState,
     /// The partitions it has when complete.

@@ -185,6 +185,11 @@ pub struct GroupStatus {
     pub slots: Slots,
     /// Tasks that could start now if there were slots for them.
     pub backlog: u64,
+    /// Since when the oldest of those tasks has been ready.
+    #[schema(required)]
+    pub waiting_since: Option<Time>,
+    /// The size of all copies on its executors' disks.
+    pub bytes: u64,
     /// Why the group has this size, in words.
     pub explanation: String,
     /// When the scale keeper last looked at the group.

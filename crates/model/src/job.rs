@@ -44,6 +44,14 @@ pub struct Stage {
     #[schema(required)]
     pub dataset: Option<DatasetId>,
     pub tasks: TaskCounts,
+    /// Since when its inputs have been there. A retry starts these three times afresh.
+    #[schema(required)]
+    pub ready_at: Option<Time>,
+    /// When its first task started.
+    #[schema(required)]
+    pub started_at: Option<Time>,
+    #[schema(required)]
+    pub finished_at: Option<Time>,
 }
 
 /// A stage's tasks by state. The states add up to `total`.
@@ -62,6 +70,7 @@ pub struct TaskCounts {
 pub struct Task {
     pub stage: String,
     pub index: u32,
+    /// Always null for a viewer.
     #[schema(required)]
     pub item: Option<String>,
     pub state: TaskState,

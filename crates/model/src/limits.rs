@@ -11,6 +11,8 @@ pub const LABEL_BYTES: usize = 255;
 
 /// Any request body but a job or a sync.
 pub const BODY_BYTES: usize = 1 << 20;
+/// A form of the dashboard, which may have a job's items pasted into it.
+pub const FORM_BYTES: usize = 8 << 20;
 /// A million items of 100 bytes, or a full inventory.
 pub const LARGE_BODY_BYTES: usize = 128 << 20;
 /// Enough to mend a document in one go; a million bad items would otherwise give a million faults.
@@ -62,3 +64,5 @@ pub const PAGE: u32 = 1000;
 pub const WAIT: Duration = Duration::from_secs(60);
 /// The outage that costs nothing: a launched executor waits this long for the control plane.
 pub const OUTAGE: Duration = Duration::from_mins(60);
+/// How far back a group's load, capacity and bytes are kept.
+pub const HISTORY_RANGE: Duration = Duration::from_mins(7 * 24 * 60);

@@ -1,8 +1,13 @@
 //! A group's stored state, row by row: what the store loads, the planner changes and the store saves.
 //! Not part of the public API.
 
+mod findings;
+mod meter;
+
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
+pub use findings::*;
+pub use meter::*;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
@@ -65,6 +70,7 @@ pub struct Changes {
     pub released_partitions: BTreeMap<PartitionKey, Option<PartitionRelease>>,
     pub holds: BTreeMap<HoldId, Option<HoldRecord>>,
     pub events: Vec<NewEvent>,
+    pub samples: Vec<Sample>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -82,7 +88,9 @@ pub struct GroupRecord {
     pub next_round_at: Time,
     pub last_round_at: Option<Time>,
     pub memory: KeeperMemory,
+    pub meter: Meter,
     pub backlog: u64,
+    pub waiting_since: Option<Time>,
     pub explanation: String,
 }
 
@@ -246,6 +254,9 @@ pub struct StageProgress {
     /// It reads all of a stage that failed, so none of its remaining tasks can run.
     pub is_blocked: bool,
     pub last_started_at: Option<Time>,
+    pub ready_at: Option<Time>,
+    pub started_at: Option<Time>,
+    pub finished_at: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

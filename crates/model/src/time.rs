@@ -14,6 +14,12 @@ pub struct Time(pub Timestamp);
 impl Time {
     pub const EPOCH: Self = Self(Timestamp::UNIX_EPOCH);
 
+    /// The latest multiple of `step` since the epoch that is not after this.
+    pub fn floor(self, step: Duration) -> Self {
+        let millis = self.since(Self::EPOCH).0;
+        Self::EPOCH + Duration(millis - millis.checked_rem(step.0).unwrap_or(0))
+    }
+
     /// How long after `earlier` this is, in whole milliseconds; zero if it is not later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration(u64::try_from(self.0.duration_since(earlier.0).as_millis()).unwrap_or(0))
@@ -26,6 +32,15 @@ impl ops::Add<Duration> for Time {
     fn add(self, duration: Duration) -> Self {
         let span = SignedDuration::from_millis(i64::try_from(duration.0).unwrap_or(i64::MAX));
         Self(self.0.checked_add(span).unwrap_or(Timestamp::MAX))
+    }
+}
+
+impl ops::Sub<Duration> for Time {
+    type Output = Self;
+
+    /// Stops at the epoch.
+    fn sub(self, duration: Duration) -> Self {
+        Self::EPOCH + self.since(Self::EPOCH + duration)
     }
 }
 

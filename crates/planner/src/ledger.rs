@@ -14,6 +14,7 @@ mod hand_off;
 mod holds;
 mod jobs;
 mod keeper;
+mod metering;
 mod orders;
 mod release;
 mod reports;

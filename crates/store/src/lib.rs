@@ -16,7 +16,7 @@ pub use error::{Error, Result};
 pub use hints::Hints;
 pub use read::{
     AttemptDetails, DatasetFilter, EventFilter, ExecutorFilter, GroupHead, InGroup, Listing, PartitionStatus,
-    StoredGroup, TaskFilter,
+    StoredGroup, TaskCursor, TaskFilter,
 };
 pub use sqlx::postgres::PgConnectOptions as ConnectOptions;
 pub use tokens::SecretHash;

@@ -5,14 +5,16 @@ mod events;
 mod executors;
 mod groups;
 mod jobs;
+mod placement;
 mod tasks;
+mod troubles;
 
 pub use datasets::{DatasetFilter, PartitionStatus};
 pub use events::EventFilter;
 pub use executors::ExecutorFilter;
 pub use groups::{GroupHead, StoredGroup};
 use slackwater_model::records::GroupId;
-pub use tasks::{AttemptDetails, TaskFilter};
+pub use tasks::{AttemptDetails, TaskCursor, TaskFilter};
 
 /// Which page of a list, of which groups.
 #[derive(Clone, Debug)]
@@ -27,6 +29,10 @@ pub struct Listing<Key> {
 impl<Key> Listing<Key> {
     pub fn first(limit: u32) -> Self {
         Self { groups: None, after: None, limit }
+    }
+
+    pub fn of_group(name: &str, limit: u32) -> Self {
+        Self { groups: Some(vec![name.to_owned()]), after: None, limit }
     }
 
     pub(crate) fn fetch_limit(&self) -> i64 {

@@ -65,6 +65,15 @@ impl Store {
         Ok(token.fetch_optional(&self.pool).await?)
     }
 
+    pub async fn token_by_id(&self, id: TokenId) -> Result<Option<Token>> {
+        let token = sqlx::query_as!(
+            Token,
+            "SELECT id, name, role, groups, created_at FROM tokens WHERE id = $1",
+            id.0
+        );
+        Ok(token.fetch_optional(&self.pool).await?)
+    }
+
     pub async fn tokens(&self, listing: &Listing<TokenId>) -> Result<Page<Token>> {
         let tokens = sqlx::query_as!(
             Token,

@@ -5,6 +5,7 @@ mod save_attempts;
 mod save_data;
 mod save_executors;
 mod save_jobs;
+mod save_samples;
 
 use slackwater_model::{
     GroupSpec, Time,
@@ -77,6 +78,7 @@ impl LockedGroup {
         self.save_attempts(changes).await?;
         self.save_data(changes).await?;
         self.save_events(&changes.events).await?;
+        self.save_samples(&changes.samples).await?;
         self.transaction.commit().await?;
         Ok(self.revision + 1)
     }
@@ -90,7 +92,7 @@ impl LockedGroup {
             "UPDATE groups
              SET revision = revision + 1, spec = coalesce($2, spec), version = $3, launcher_version = $4,
                  deleted_at = $5, served_at = $6, next_round_at = $7, last_round_at = $8, memory = $9,
-                 backlog = $10, explanation = $11
+                 backlog = $10, explanation = $11, meter = $12, waiting_since = $13
              WHERE id = $1",
             self.id.0,
             spec_changed.then_some(Json(&group.spec)) as _,
@@ -102,7 +104,9 @@ impl LockedGroup {
             group.last_round_at,
             Json(&group.memory) as _,
             group.backlog.cast_signed(),
-            group.explanation
+            group.explanation,
+            Json(&group.meter) as _,
+            group.waiting_since
         )
         .execute(&mut *self.transaction)
         .await?;

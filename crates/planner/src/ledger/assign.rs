@@ -119,6 +119,7 @@ impl Ledger {
         let now = self.now;
         let progress = &mut self.stage_mut(task).progress;
         progress.last_started_at = Some(now);
+        progress.started_at.get_or_insert(now);
         progress.cursor = progress.cursor.max(task.index + 1);
         progress.running += 1;
 

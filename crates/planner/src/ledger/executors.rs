@@ -47,6 +47,7 @@ impl Ledger {
 
     /// Records the intent; the launcher acts on it after the commit.
     pub(super) fn launch(&mut self, number: u32, why: &str, actor: &str) -> Vec<ExecutorId> {
+        self.sample().launched += u64::from(number);
         let policy = self.settings.dynamic_allocation;
         self.record(NewEvent::new(
             "scaled_up",
@@ -228,6 +229,7 @@ impl Ledger {
             _ => ("executor_stopping", AttemptOutcome::Interrupted),
         };
         self.record(NewEvent::new(kind, actor, format!("Removing {name}: {why}.")).of_executor(id));
+        self.sample().removed += 1;
         for attempt in attempts {
             self.end_attempt(id, attempt, outcome, Some(format!("executor {name} was removed: {why}")), None);
         }

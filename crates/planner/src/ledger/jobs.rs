@@ -36,6 +36,7 @@ impl Ledger {
                 self.skip_what_cannot_run(id);
                 self.remake_what_is_needed(id);
                 self.release_consumed(id);
+                self.note_stage_times(id);
             }
             let job = &self.jobs[&id];
             if job.record.error.is_some() || job.stages.iter().all(Stage::is_settled) {
@@ -201,6 +202,7 @@ impl Ledger {
         {
             self.leave_behind(&dataset, ttl);
         }
+        self.note_stage_times(id);
     }
 }
 

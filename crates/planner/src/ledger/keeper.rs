@@ -108,6 +108,7 @@ impl Ledger {
         }
         self.settle_jobs();
         self.plan_hand_offs(&plan.receivers);
+        self.note_levels();
 
         let latest = self.now + self.server.heartbeat_interval();
         let next =

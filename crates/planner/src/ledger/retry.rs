@@ -68,6 +68,9 @@ impl Ledger {
     fn reset_stage(&mut self, job: JobId, position: u32) {
         let stage = &mut self.jobs.edit(&job).stages[position as usize];
         stage.progress.is_blocked = false;
+        if !stage.has_succeeded() {
+            (stage.progress.ready_at, stage.progress.started_at) = (None, None);
+        }
         let cursor = stage.progress.cursor;
         for (index, task) in stage.tasks.clone() {
             let key = TaskKey { job, stage: position, index };

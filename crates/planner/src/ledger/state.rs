@@ -103,9 +103,13 @@ impl Executor {
     }
 
     pub fn current_record(&self) -> ExecutorRecord {
-        let bytes = self.holdings.values().map(|holding| holding.bytes).sum();
+        let bytes = self.bytes();
         let usage = Usage { running: self.attempts.len() as u32, partitions: self.copies as u64, bytes };
         ExecutorRecord { usage, ..self.record.clone() }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.holdings.values().map(|holding| holding.bytes).sum()
     }
 
     pub fn hold(&mut self, key: &CopyKey, bytes: u64) {

@@ -66,6 +66,7 @@ impl Ledger {
         }
         let message = format!("Submitted {} in {}.", count(tasks, "task"), count(job.stages.len(), "stage"));
         self.add_job(job);
+        self.note_stage_times(id);
         self.record(NewEvent::new("job_submitted", actor, message).of_job(id));
         self.round_now();
         Ok(())

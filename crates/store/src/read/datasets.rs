@@ -60,7 +60,8 @@ impl Store {
 
     pub async fn datasets_by_id(&self, ids: &[DatasetId]) -> Result<Vec<InGroup<Dataset>>> {
         let query = sqlx::query!(
-            "SELECT datasets.*, groups.name AS group_name FROM datasets JOIN groups ON groups.id = group_id
+            "SELECT datasets.*, groups.name AS group_name, (SELECT name FROM jobs WHERE id = job_id) AS job_name
+             FROM datasets JOIN groups ON groups.id = group_id
              WHERE datasets.id = ANY($1) ORDER BY datasets.id",
             ids as _
         );
@@ -70,6 +71,7 @@ impl Store {
                 id: row.id,
                 group: row.group_name,
                 job: row.job_id,
+                job_name: row.job_name,
                 stage: row.stage,
                 state: row.state,
                 total: row.total.cast_unsigned(),

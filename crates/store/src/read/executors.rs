@@ -14,6 +14,13 @@ pub struct ExecutorFilter {
     pub dataset: Option<DatasetId>,
 }
 
+impl ExecutorFilter {
+    pub fn not_gone() -> Self {
+        let states = ExecutorState::ALL.iter().copied().filter(|state| *state != ExecutorState::Gone);
+        Self { states: states.collect(), ..Self::default() }
+    }
+}
+
 impl Store {
     pub async fn executor(&self, id: ExecutorId) -> Result<Option<InGroup<Executor>>> {
         let filter = ExecutorFilter { ids: vec![id], ..ExecutorFilter::default() };

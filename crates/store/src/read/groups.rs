@@ -1,6 +1,10 @@
 //! Groups and their status.
 
-use slackwater_model::{Group, GroupSpec, GroupStatus, Page, Slots, records::GroupId};
+use slackwater_model::{
+    Group, GroupSpec, GroupStatus, History, Page, Slots,
+    records::{GroupId, Sample, Steps},
+};
+use sqlx::types::Json;
 
 use crate::{Listing, Result, Store};
 
@@ -42,13 +46,13 @@ impl Store {
     /// The status of each of these groups that exists, by name.
     pub async fn group_statuses(&self, names: &[String]) -> Result<Vec<(String, GroupStatus)>> {
         let query = sqlx::query!(
-            r#"SELECT name, backlog, explanation, last_round_at, memory,
+            r#"SELECT name, backlog, waiting_since, explanation, last_round_at, memory, bytes AS "bytes!",
                       active AS "active!", booting AS "booting!", draining AS "draining!", busy AS "busy!"
                FROM groups, LATERAL (
                    SELECT coalesce(sum(slots) FILTER (WHERE state = 'active'), 0) AS active,
                           coalesce(sum(slots) FILTER (WHERE state = 'booting'), 0) AS booting,
                           coalesce(sum(slots) FILTER (WHERE state = 'draining'), 0) AS draining,
-                          coalesce(sum(running), 0) AS busy
+                          coalesce(sum(running), 0) AS busy, coalesce(sum(bytes), 0)::bigint AS bytes
                    FROM executors WHERE group_id = groups.id AND gone_at IS NULL
                ) AS slots
                WHERE name = ANY($1) AND deleted_at IS NULL ORDER BY name"#,
@@ -60,6 +64,8 @@ impl Store {
             let status = GroupStatus {
                 slots: Slots { active, booting, draining, busy },
                 backlog: row.backlog.cast_unsigned(),
+                waiting_since: row.waiting_since,
+                bytes: row.bytes.cast_unsigned(),
                 explanation: row.explanation,
                 last_round_at: row.last_round_at,
                 launch_error: row.memory.0.launch_failure.map(|failure| failure.error),
@@ -67,6 +73,31 @@ impl Store {
             (row.name, status)
         });
         Ok(query.fetch_all(&self.pool).await?)
+    }
+
+    /// The history of each of these groups that exists, by name.
+    pub async fn histories(&self, names: &[String], steps: Steps) -> Result<Vec<(String, History)>> {
+        let query = sqlx::query!(
+            r#"-- One statement, so that no sample is both stored and still open in the meter.
+               SELECT name, meter, (
+                   SELECT coalesce(json_agg(step), '[]') FROM (
+                       SELECT date_bin($4::bigint * interval '1 ms', at, 'epoch') AS at,
+                              max(load) AS load, max(capacity) AS capacity, max(bytes) AS bytes,
+                              sum(slot_ms) AS slot_ms, sum(work_ms) AS work_ms,
+                              sum(launched) AS launched, sum(removed) AS removed
+                       FROM samples WHERE group_id = groups.id AND width_ms = $2 AND at >= $3 GROUP BY 1
+                   ) AS step
+               ) AS "stored!: Json<Vec<Sample>>"
+               FROM groups WHERE name = ANY($1) AND deleted_at IS NULL ORDER BY name"#,
+            names,
+            steps.sample_width().as_millis().cast_signed(),
+            steps.first,
+            steps.step.as_millis().cast_signed()
+        );
+        Ok(query
+            .map(|row| (row.name, steps.history(row.stored.0, row.meter.0)))
+            .fetch_all(&self.pool)
+            .await?)
     }
 
     pub async fn group_heads(&self) -> Result<Vec<GroupHead>> {

@@ -1,6 +1,9 @@
 //! Jobs with the progress of their stages.
 
-use slackwater_model::{Checksum, Job, JobId, JobState, Page, Stage, TaskCounts, records::GroupId};
+use slackwater_model::{
+    Checksum, Job, JobId, JobState, Page, Stage, TaskCounts,
+    records::{GroupId, StageDefinition},
+};
 
 use crate::{InGroup, Listing, Result, Store};
 
@@ -41,11 +44,17 @@ impl Store {
         Ok(query.map(|row| (row.id, row.fingerprint)).fetch_optional(&self.pool).await?)
     }
 
+    pub async fn stage_definitions(&self, job: JobId) -> Result<Vec<StageDefinition>> {
+        let query = sqlx::query!("SELECT definition FROM stages WHERE job_id = $1 ORDER BY position", job.0);
+        Ok(query.map(|row| row.definition.0).fetch_all(&self.pool).await?)
+    }
+
     /// One statement, so that a job's state and its stages' counts agree.
     async fn jobs_by_id(&self, ids: &[JobId]) -> Result<Vec<InGroup<Job>>> {
         let query = sqlx::query!(
             "SELECT jobs.id, group_id, groups.name AS group_name, jobs.name, state, error, priority, max_running,
-                    on_failure, created_at, finished_at,
+                    on_failure, created_at, jobs.finished_at,
+                    ready_at, started_at, stages.finished_at AS stage_finished_at,
                     stages.name AS stage_name, dataset_id, total, running, succeeded, failed, skipped, is_blocked
              FROM jobs JOIN groups ON groups.id = group_id JOIN stages ON job_id = jobs.id
              WHERE jobs.id = ANY($1) ORDER BY jobs.id DESC, position",
@@ -58,7 +67,14 @@ impl Store {
             let rest = total - running - succeeded - failed;
             let cancelled = if row.is_blocked || row.state != JobState::Running { rest } else { skipped };
             let tasks = TaskCounts { total, queued: rest - cancelled, running, succeeded, failed, cancelled };
-            let stage = Stage { name: row.stage_name, dataset: row.dataset_id, tasks };
+            let stage = Stage {
+                name: row.stage_name,
+                dataset: row.dataset_id,
+                tasks,
+                ready_at: row.ready_at,
+                started_at: row.started_at,
+                finished_at: row.stage_finished_at,
+            };
             match jobs.last_mut().filter(|job| job.item.id == row.id) {
                 Some(job) => job.item.stages.push(stage),
                 None => jobs.push(InGroup {

@@ -1,9 +1,9 @@
 //! Tasks and attempts. Most tasks have no row, so their state is worked out from the stage's cursor.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, str::FromStr};
 
 use slackwater_model::{
-    Attempt, AttemptId, AttemptOutcome, ExecutorId, JobId, Page, Task, TaskState,
+    Attempt, AttemptId, AttemptOutcome, ExecutorId, JobId, Page, Task, TaskState, limits,
     records::{StageInput, TaskKey},
 };
 use sqlx::PgConnection;
@@ -16,6 +16,21 @@ pub struct TaskFilter {
     pub state: Option<TaskState>,
 }
 
+/// The position of a stage and the index of a task, written `1-17`.
+#[derive(Clone, Copy, Debug)]
+pub struct TaskCursor(u32, u32);
+
+impl FromStr for TaskCursor {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
+        let number = |text: &str| text.parse().ok().filter(|number| *number <= limits::TASKS);
+        let cursor =
+            text.split_once('-').and_then(|(stage, index)| Some(Self(number(stage)?, number(index)?)));
+        cursor.ok_or("must be a stage's position and a task's index")
+    }
+}
+
 /// An attempt with what is not shown in a list.
 #[derive(Clone, Debug)]
 pub struct AttemptDetails {
@@ -26,16 +41,17 @@ pub struct AttemptDetails {
 }
 
 impl Store {
-    /// In order of stage and index, which together are the listing's key.
+    /// In order of stage and index.
     pub async fn tasks(
         &self,
         job: JobId,
         filter: &TaskFilter,
-        listing: &Listing<(u32, u32)>,
+        listing: &Listing<TaskCursor>,
     ) -> Result<Page<Task>> {
         // One snapshot, so that a task's state and its attempts agree.
         let mut snapshot = self.pool.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
-        let (first_stage, first_index) = listing.after.map_or((0, 0), |(stage, index)| (stage, index + 1));
+        let (first_stage, first_index) =
+            listing.after.map_or((0, 0), |TaskCursor(stage, index)| (stage, index + 1));
         let stages = sqlx::query!(
             "SELECT position, name FROM stages
              WHERE job_id = $1 AND position >= $2 AND ($3::text IS NULL OR name = $3) ORDER BY position",
@@ -72,7 +88,7 @@ impl Store {
     pub async fn attempt(&self, id: AttemptId) -> Result<Option<AttemptDetails>> {
         let query = sqlx::query!(
             r#"SELECT jobs.id AS job_id, groups.name AS group_name, stages.name AS stage_name, definition,
-                      executor_id AS "executor_id!: ExecutorId", index AS "index!", started_at AS "started_at!",
+                      executor_id AS "executor_id!: ExecutorId", index AS "index!", attempts.started_at AS "started_at!",
                       attempts.finished_at AS "finished_at?", outcome AS "outcome?: AttemptOutcome", attempts.error, log
                FROM attempts
                    JOIN stages ON stages.job_id = attempts.job_id AND position = stage

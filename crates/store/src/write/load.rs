@@ -61,7 +61,9 @@ impl LockedGroup {
             next_round_at: row.next_round_at,
             last_round_at: row.last_round_at,
             memory: row.memory.0,
+            meter: row.meter.0,
             backlog: row.backlog.cast_unsigned(),
+            waiting_since: row.waiting_since,
             explanation: row.explanation,
         })
     }
@@ -133,6 +135,9 @@ impl LockedGroup {
                 skipped: row.skipped.cast_unsigned(),
                 is_blocked: row.is_blocked,
                 last_started_at: row.last_started_at,
+                ready_at: row.ready_at,
+                started_at: row.started_at,
+                finished_at: row.finished_at,
             },
         });
         Ok(query.fetch_all(&mut *self.transaction).await?)

@@ -78,11 +78,16 @@ column(rows, |row| row.short_of_disk_since) as _
         sqlx::query!(
             "UPDATE stages
              SET cursor = new.cursor, running = new.running, succeeded = new.succeeded, failed = new.failed,
-                 skipped = new.skipped, is_blocked = new.is_blocked, last_started_at = new.last_started_at
+                 skipped = new.skipped, is_blocked = new.is_blocked, last_started_at = new.last_started_at,
+                 ready_at = new.ready_at, started_at = new.started_at, finished_at = new.finished_at
              FROM unnest(
                  $1::uuid[], $2::integer[], $3::integer[], $4::integer[], $5::integer[], $6::integer[],
-                 $7::integer[], $8::boolean[], $9::timestamptz[]
-             ) AS new (job_id, position, cursor, running, succeeded, failed, skipped, is_blocked, last_started_at)
+                 $7::integer[], $8::boolean[], $9::timestamptz[],
+                 $10::timestamptz[], $11::timestamptz[], $12::timestamptz[]
+             ) AS new (
+                 job_id, position, cursor, running, succeeded, failed, skipped, is_blocked, last_started_at,
+                 ready_at, started_at, finished_at
+             )
              WHERE stages.job_id = new.job_id AND stages.position = new.position",
             &column(rows, |(job, _, _)| job.0),
             &column(rows, |(_, position, _)| position.cast_signed()),
@@ -92,7 +97,10 @@ column(rows, |row| row.short_of_disk_since) as _
             &column(rows, |(_, _, progress)| progress.failed.cast_signed()),
             &column(rows, |(_, _, progress)| progress.skipped.cast_signed()),
             &column(rows, |(_, _, progress)| progress.is_blocked),
- column(rows, |(_, _, progress)| progress.last_started_at) as _
+            column(rows, |(_, _, progress)| progress.last_started_at) as _,
+            column(rows, |(_, _, progress)| progress.ready_at) as _,
+            column(rows, |(_, _, progress)| progress.started_at) as _,
+            column(rows, |(_, _, progress)| progress.finished_at) as _
         )
         .execute(&mut *self.transaction)
         .await?;

@@ -41,7 +41,9 @@ impl Tables {
             next_round_at: now,
             last_round_at: None,
             memory: KeeperMemory::default(),
+            meter: Meter::default(),
             backlog: 0,
+            waiting_since: None,
             explanation: String::new(),
         };
         Self {

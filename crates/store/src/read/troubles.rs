@@ -1,0 +1,54 @@
+//! What is wrong, across groups.
+
+use slackwater_model::{
+    Time,
+    records::{Trouble, TroubleKind},
+};
+
+use crate::{Result, Store};
+
+impl Store {
+    /// The newest `per_kind` of each kind: what was due before `due_before` and has not happened, launches
+    /// that fail, and what was lost since `lost_since`.
+    pub async fn troubles(
+        &self,
+        groups: Option<&[String]>,
+        due_before: Time,
+        lost_since: Time,
+        per_kind: i64,
+    ) -> Result<Vec<Trouble>> {
+        let troubles = sqlx::query_as!(
+            Trouble,
+            r#"WITH found (rank, kind, group_id, id, name, detail, at) AS (
+                   SELECT 1, 'keeper_late', id, name, name, '', coalesce(last_round_at, served_at)
+                   FROM groups WHERE next_round_at < $2
+                   UNION ALL
+                   SELECT 2, 'launches_fail', id, name, name, memory #>> '{launch_failure, error}',
+                          (memory #>> '{launch_failure, retry_at}')::timestamptz
+                   FROM groups WHERE memory ->> 'launch_failure' IS NOT NULL
+                   UNION ALL
+                   SELECT 3, 'drain_overdue', group_id, id::text, name, explanation, deadline
+                   FROM executors WHERE gone_at IS NULL AND state = 'draining' AND deadline < $2
+                   UNION ALL
+                   SELECT 4, 'drain_forced', group_id, id::text, name, explanation, coalesce(gone_at, $2)
+                   FROM executors WHERE gone_reason = 'drain_timeout' AND (gone_at IS NULL OR gone_at > $3)
+                   UNION ALL
+                   SELECT 5, 'corrupted', group_id, id, id, release_detail, coalesce(released_at, $2)
+                   FROM datasets WHERE release_reason = 'corrupted' AND (released_at IS NULL OR released_at > $3)
+               ), seen AS (
+                   SELECT found.*, groups.name AS group_name, count(*) OVER (PARTITION BY rank) AS alike,
+                          row_number() OVER (PARTITION BY rank ORDER BY at DESC, found.id) AS place
+                   FROM found JOIN groups ON groups.id = group_id
+                   WHERE deleted_at IS NULL AND ($1::text[] IS NULL OR groups.name = ANY($1))
+               )
+               SELECT kind AS "kind!: TroubleKind", group_name AS "group!", id AS "id!", name AS "name!",
+                      detail AS "detail!", at AS "at!", alike AS "alike!"
+               FROM seen WHERE place <= $4 ORDER BY rank, place"#,
+            groups,
+            due_before,
+            lost_since,
+            per_kind
+        );
+        Ok(troubles.fetch_all(&self.pool).await?)
+    }
+}
