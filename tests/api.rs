@@ -1,6 +1,7 @@
 mod document;
 mod errors;
 mod groups;
+mod history;
 mod jobs;
 mod queue;
 mod sync;

@@ -2,6 +2,7 @@
 
 mod api;
 mod app;
+mod browser;
 mod database;
 mod gate;
 mod process;
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 
 pub use api::{Api, Reply};
 pub use app::{ADMIN_TOKEN, TestApp, local_group};
+pub use browser::Browser;
 pub use database::{Database, postgres_binaries};
 pub use gate::Gate;
 pub use process::{BINARY, Process, files_under, is_alive, kill, processes_mentioning, slackwater};

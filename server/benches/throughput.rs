@@ -2,17 +2,16 @@
 //!
 //! Starts `slackwater serve` with a private Postgres, and plays the executors itself.
 
+mod executor;
 mod server;
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::ensure;
+use executor::finish_everything;
 use server::Server;
 use slackwater_client::Client;
-use slackwater_model::{
-    Assignment, FinishedAttempt, GroupSpec, JobSpec, JobState, LauncherSpec, Registration, ReportedOutcome,
-    StageSpec, SyncRequest,
-};
+use slackwater_model::{GroupSpec, JobSpec, JobState, LauncherSpec, Registration, StageSpec};
 use tokio::task::JoinSet;
 
 const RUNS: usize = 5;
@@ -32,7 +31,10 @@ async fn measure(client: Client) -> anyhow::Result<()> {
         client.put_group(&group, &GroupSpec::new(LauncherSpec::External {})).await?;
         let mut running = JoinSet::new();
         for _ in 0..executors {
-            running.spawn(finish_everything(client.clone(), group.clone(), slots));
+            running.spawn(finish_everything(
+                client.clone(),
+                Registration { group: group.clone(), slots, ..Registration::default() },
+            ));
         }
         let mut rates = Vec::new();
         for _ in 0..RUNS {
@@ -58,16 +60,4 @@ async fn tasks_per_second(client: &Client, group: &str, tasks: u32) -> anyhow::R
         "not all tasks succeeded: {job:?}"
     );
     Ok((f64::from(tasks) / elapsed.as_secs_f64()) as u64)
-}
-
-async fn finish_everything(client: Client, group: String, slots: u32) -> anyhow::Result<()> {
-    let registered = client.register(&Registration { group, slots, ..Registration::default() }).await?;
-    let client = client.with_token(registered.token);
-    let mut request = SyncRequest { wait_ms: registered.heartbeat_interval_ms, ..SyncRequest::default() };
-    loop {
-        request.seq += 1;
-        let answer = client.sync(registered.id, &request, Duration::from_secs(30)).await?;
-        let finish = |task: &Assignment| FinishedAttempt::new(task.attempt, ReportedOutcome::Succeeded);
-        request.finished = answer.start.iter().map(finish).collect();
-    }
 }

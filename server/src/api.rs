@@ -20,6 +20,7 @@ use axum::{
     response::IntoResponse,
     routing::get,
 };
+pub use reads::range_request;
 use slackwater_model::Problem;
 use tower_http::{catch_panic::CatchPanicLayer, set_header::SetResponseHeaderLayer, trace::TraceLayer};
 use utoipa::openapi::OpenApi;
@@ -71,6 +72,7 @@ pub fn router(app: App) -> Router {
             Error(Problem::new(405, "method_not_allowed", format!("{} does not take {method}.", uri.path())))
         })
         .layer(CatchPanicLayer::custom(|_| Error::bug("a handler panicked").into_response()))
+        .layer(axum::middleware::from_fn(dashboard::show_problems))
         .layer(SetResponseHeaderLayer::overriding(
             header::X_CONTENT_TYPE_OPTIONS,
             HeaderValue::from_static("nosniff"),

@@ -15,7 +15,8 @@ pub struct App {
     pub fetcher: Fetcher,
     /// Never stored, so that changing the variable takes the old one out of use.
     pub admin_token_from_environment: Option<SecretHash>,
-    pub is_served_over_tls: bool,
+    /// Where others reach this server.
+    pub url: String,
     /// Cancelled when shutdown begins, which ends every wait early.
     pub closing: CancellationToken,
 }

@@ -1,6 +1,6 @@
 //! Who is calling, and what each role may do.
 
-use slackwater_model::{Problem, Role};
+use slackwater_model::{Problem, Role, TokenId};
 use slackwater_store::SecretHash;
 
 use crate::{
@@ -21,6 +21,8 @@ pub struct User {
     pub role: Role,
     /// `None` means every group.
     pub groups: Option<Vec<String>>,
+    /// The admin token from the environment has no id.
+    pub token: Option<TokenId>,
     pub token_hash: SecretHash,
 }
 
@@ -87,9 +89,16 @@ impl App {
 
     pub async fn user_by_hash(&self, token_hash: SecretHash) -> Result<Option<User>> {
         if Some(token_hash) == self.admin_token_from_environment {
-            return Ok(Some(User { name: "admin".to_owned(), role: Role::Admin, groups: None, token_hash }));
+            return Ok(Some(User {
+                name: "admin".to_owned(),
+                role: Role::Admin,
+                groups: None,
+                token: None,
+                token_hash,
+            }));
         }
         Ok(self.store.token(&token_hash).await?.map(|token| User {
+            token: Some(token.id),
             name: token.name,
             role: token.role,
             groups: Some(token.groups).filter(|groups| !groups.is_empty()),

@@ -1,27 +1,34 @@
 //! The dashboard's routes. Its pages are in `slackwater-web`, and its data comes from the use cases.
+//!
+//! An action has one handler: a GET shows its dialog, and a POST to the same address carries it out.
 
+mod datasets;
+mod events;
+mod executors;
+mod groups;
+mod jobs;
 mod session;
+mod tokens;
+mod visit;
 
 use askama::Template;
 use axum::{
     Router,
-    extract::State,
+    extract::Request,
+    handler::Handler,
     http::{HeaderName, StatusCode, header},
+    middleware::Next,
     response::{Html, IntoResponse, Response},
-    routing::{get, post},
+    routing::{MethodRouter, get, post},
 };
-use session::SignedIn;
-use slackwater_model::{ExecutorState, Problem};
-use slackwater_store::{DatasetFilter, ExecutorFilter, Listing};
-use slackwater_web::{ASSETS, Account, GroupRow, Overview};
+use slackwater_model::Problem;
+use slackwater_web::{ASSETS, ErrorPage, without_direction_overrides};
 
 use crate::{
-    api::extract::Path,
+    api::extract::{Path, header_text},
     app::App,
     error::{Error, Result},
 };
-
-const ROWS: u32 = 200;
 
 const PAGE_HEADERS: [(HeaderName, &str); 3] = [
     (
@@ -35,40 +42,39 @@ const PAGE_HEADERS: [(HeaderName, &str); 3] = [
 
 pub fn routes() -> Router<App> {
     Router::new()
-        .route("/", get(overview))
+        .merge(groups::routes())
+        .merge(executors::routes())
+        .merge(jobs::routes())
+        .merge(datasets::routes())
+        .merge(events::routes())
+        .merge(tokens::routes())
         .route("/sign-in", get(session::sign_in_page).post(session::sign_in))
         .route("/sign-out", post(session::sign_out))
         .route("/assets/{name}", get(asset))
 }
 
+/// Outside the API, a browser gets a problem as a page.
+pub async fn show_problems(request: Request, next: Next) -> Response {
+    let wants_page = !request.uri().path().starts_with("/api/")
+        && header_text(request.headers(), "accept").is_some_and(|accepted| accepted.contains("text/html"));
+    let mut response = next.run(request).await;
+    match response.extensions_mut().remove::<Problem>().filter(|_| wants_page) {
+        Some(problem) => render(response.status(), &ErrorPage { problem }).unwrap_or(response),
+        None => response,
+    }
+}
+
+fn action<H: Handler<T, App>, T: 'static>(handler: H) -> MethodRouter<App> {
+    get(handler.clone()).post(handler)
+}
+
+/// For a form, whose values must come back exactly as they are.
 fn render(status: StatusCode, page: &impl Template) -> Result<Response> {
     Ok((status, PAGE_HEADERS, Html(page.render().map_err(Error::bug)?)).into_response())
 }
 
-async fn overview(State(app): State<App>, SignedIn { user, csrf_token }: SignedIn) -> Result<Response> {
-    use ExecutorState::{Active, Booting, Draining, Stopping};
-    let groups = app.groups(&user, Listing::first(ROWS)).await?;
-    let names: Vec<_> = groups.items.iter().map(|group| group.name.clone()).collect();
-    let statuses = app.group_statuses(&user, &names).await?.into_iter();
-    let not_gone =
-        ExecutorFilter { states: vec![Booting, Active, Draining, Stopping], ..ExecutorFilter::default() };
-
-    let page = Overview {
-        groups: statuses
-            .filter_map(|(name, status)| {
-                Some(GroupRow {
-                    group: groups.items.iter().find(|group| group.name == name)?.clone(),
-                    status,
-                })
-            })
-            .collect(),
-        has_more_groups: groups.next_cursor.is_some(),
-        executors: app.executors(&user, &not_gone, Listing::first(ROWS)).await?,
-        datasets: app.datasets(&user, &DatasetFilter::default(), Listing::first(ROWS)).await?,
-        now: app.store.now().await?,
-        account: Account { name: user.name, role: user.role, csrf_token },
-    };
-    render(StatusCode::OK, &page)
+fn show(page: &impl Template) -> Result<Response> {
+    Ok((PAGE_HEADERS, Html(without_direction_overrides(&page.render().map_err(Error::bug)?))).into_response())
 }
 
 async fn asset(Path(name): Path<String>) -> Result<Response> {

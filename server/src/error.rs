@@ -51,7 +51,8 @@ impl From<slackwater_store::Error> for Error {
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
         let status = self.status();
-        let mut response = (status, axum::Json(self.0)).into_response();
+        // The extension lets the dashboard show it as a page instead.
+        let mut response = (status, axum::Extension(self.0.clone()), axum::Json(self.0)).into_response();
         let mut set = |name, value| response.headers_mut().insert(name, HeaderValue::from_static(value));
         set(header::CONTENT_TYPE, "application/problem+json");
         match status {

@@ -146,7 +146,7 @@ impl Server {
             signer,
             fetcher: Fetcher::default(),
             admin_token_from_environment: admin_from_environment.map(secrets::hash),
-            is_served_over_tls: url.starts_with("https:"),
+            url: url.clone(),
             closing: closing.clone(),
         };
         let admin_token = match admin_from_environment {

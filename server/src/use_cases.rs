@@ -5,6 +5,7 @@ mod executors;
 mod groups;
 mod holds;
 mod jobs;
+mod overview;
 mod protocol;
 mod reader;
 mod reads;
@@ -13,7 +14,7 @@ mod tokens;
 use std::time::Duration as StdDuration;
 
 pub use datasets::Release;
-pub use groups::{GroupChange, VersionedGroup};
+pub use groups::{GroupChange, Precondition, VersionedGroup};
 pub use reads::{Download, RangeRequest};
 use slackwater_model::{Duration, Event, Page, limits, records::GroupId};
 use slackwater_store::{EventFilter, Listing};

@@ -74,6 +74,13 @@ impl Database {
         run(&mut PgConnection::connect(&self.url).await.unwrap(), sql.into()).await;
     }
 
+    /// Runs `sql` in a transaction that stays open until the connection is dropped.
+    pub async fn hold_open(&self, sql: &str) -> PgConnection {
+        let mut connection = PgConnection::connect(&self.url).await.unwrap();
+        run(&mut connection, format!("BEGIN; {sql}")).await;
+        connection
+    }
+
     /// The first column of every row, which must be text.
     pub async fn column(&self, sql: &'static str) -> Vec<String> {
         sqlx::query_scalar(sql).fetch_all(&mut PgConnection::connect(&self.url).await.unwrap()).await.unwrap()

@@ -94,11 +94,17 @@ impl<Filter: DeserializeOwned> FromRequestParts<App> for Filtered<Filter> {
     }
 }
 
-fn parse_query<T: DeserializeOwned>(parts: &Parts, without: &[&str]) -> Result<T> {
-    let pairs = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
-    if let Some((name, _)) = pairs.into_iter().find(|(_, value)| value.contains('\0')) {
-        return Err(Problem::invalid_field(name, "must not contain a NUL character").into());
+pub fn refuse_nul(query: &str) -> Result<()> {
+    match form_urlencoded::parse(query.as_bytes()).find(|(_, value)| value.contains('\0')) {
+        Some((name, _)) => Err(Problem::invalid_field(name, "must not contain a NUL character").into()),
+        None => Ok(()),
     }
+}
+
+fn parse_query<T: DeserializeOwned>(parts: &Parts, without: &[&str]) -> Result<T> {
+    let query = parts.uri.query().unwrap_or_default();
+    refuse_nul(query)?;
+    let pairs = form_urlencoded::parse(query.as_bytes());
     let kept = pairs.filter(|(name, _)| !without.contains(&name.as_ref()));
     let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(kept).finish();
     let parsed = serde_path_to_error::deserialize(serde_urlencoded::Deserializer::new(
@@ -130,14 +136,6 @@ pub struct Paging {
 
 impl Paging {
     pub fn listing<Key: FromStr>(self, group: Option<String>) -> Result<Listing<Key>> {
-        self.listing_by(group, |cursor| cursor.parse().ok())
-    }
-
-    pub fn listing_by<Key>(
-        self,
-        group: Option<String>,
-        parse: impl Fn(&str) -> Option<Key>,
-    ) -> Result<Listing<Key>> {
         let limit = self.limit.unwrap_or(limits::DEFAULT_PAGE);
         if !(1..=limits::PAGE).contains(&limit) {
             return Err(Problem::invalid_field(
@@ -147,7 +145,7 @@ impl Paging {
             .into());
         }
         let malformed = || Problem::invalid_field("cursor", "must be a `next_cursor` that this list gave");
-        let after = self.cursor.map(|cursor| parse(&cursor).ok_or_else(malformed)).transpose()?;
+        let after = self.cursor.map(|cursor| cursor.parse().map_err(|_| malformed())).transpose()?;
         Ok(Listing { groups: group.map(|group| vec![group]), after, limit })
     }
 }
@@ -162,7 +160,7 @@ pub struct DryRun {
 }
 
 /// A request's body, not yet read, so that a caller can be refused first.
-pub struct Body(axum::body::Body);
+pub struct Body(pub axum::body::Body);
 
 impl FromRequest<App> for Body {
     type Rejection = Error;

@@ -7,7 +7,9 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use serde::Deserialize;
-use slackwater_model::{Executor, Group, GroupSpec, GroupStatus, LaunchRequest, Page, limits::BODY_BYTES};
+use slackwater_model::{
+    Duration, Executor, Group, GroupSpec, GroupStatus, History, LaunchRequest, Page, limits::BODY_BYTES,
+};
 use utoipa::IntoParams;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
@@ -16,7 +18,7 @@ use crate::{
     app::App,
     auth::User,
     error::Result,
-    use_cases::{GroupChange, VersionedGroup},
+    use_cases::{GroupChange, Precondition, VersionedGroup},
 };
 
 pub(super) fn routes() -> OpenApiRouter<App> {
@@ -24,6 +26,7 @@ pub(super) fn routes() -> OpenApiRouter<App> {
         .routes(routes!(list_groups))
         .routes(routes!(get_group, put_group, patch_group, delete_group))
         .routes(routes!(get_group_status))
+        .routes(routes!(get_group_history))
         .routes(routes!(launch_executors))
 }
 
@@ -42,9 +45,17 @@ struct Force {
     force: Option<bool>,
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+struct HistoryQuery {
+    /// How far back to go: from `1min` to `7d`, and `1h` if left out.
+    range: Option<Duration>,
+}
+
 async fn change(is_patch: bool, query: DryRun, headers: &HeaderMap, body: Body) -> Result<GroupChange> {
-    let (if_match, is_dry_run) = (header_text(headers, "if-match"), query.dry_run);
-    Ok(GroupChange { body: body.json(BODY_BYTES).await?, is_patch, if_match, is_dry_run })
+    let precondition = header_text(headers, "if-match").map_or(Precondition::None, Precondition::Matches);
+    Ok(GroupChange { body: body.json(BODY_BYTES).await?, is_patch, precondition, is_dry_run: query.dry_run })
 }
 
 /// List groups by name
@@ -125,6 +136,18 @@ async fn get_group_status(
     Path(name): Path<String>,
 ) -> Result<Json<GroupStatus>> {
     app.group_status(&user, &name).await.map(Json)
+}
+
+/// See a group's load, capacity and bytes over time
+#[utoipa::path(get, path = "/groups/{name}/history", tag = "groups", params(HistoryQuery),
+    responses((status = 200, description = "Its history.", body = History)))]
+async fn get_group_history(
+    State(app): State<App>,
+    user: User,
+    Path(name): Path<String>,
+    Query(HistoryQuery { range }): Query<HistoryQuery>,
+) -> Result<Json<History>> {
+    app.group_history(&user, &name, range.unwrap_or(Duration::from_mins(60))).await.map(Json)
 }
 
 /// Launch executors by hand

@@ -125,10 +125,7 @@ async fn list_tasks(
     Path(id): Path<JobId>,
     Filtered(TaskQuery { stage, state }, paging): Filtered<TaskQuery>,
 ) -> Result<Json<Page<Task>>> {
-    let number = |text: &str| text.parse().ok().filter(|number| *number <= limits::TASKS);
-    let listing = paging
-        .listing_by(None, |cursor| cursor.split_once('-').and_then(|(a, b)| number(a).zip(number(b))))?;
-    app.tasks(&user, id, &TaskFilter { stage, state }, listing).await.map(Json)
+    app.tasks(&user, id, &TaskFilter { stage, state }, paging.listing(None)?).await.map(Json)
 }
 
 /// Read an attempt, and whether it is still open

@@ -38,7 +38,7 @@ struct RangeHeaders {
     if_range: Option<String>,
 }
 
-fn range_request(headers: &HeaderMap) -> RangeRequest {
+pub fn range_request(headers: &HeaderMap) -> RangeRequest {
     RangeRequest { range: header_text(headers, "range"), if_range: header_text(headers, "if-range") }
 }
 

@@ -1,9 +1,11 @@
 //! Looking at datasets and releasing them.
 
+use std::ops::Range;
+
 use serde_json::Value;
 use slackwater_model::{
     Dataset, DatasetId, DatasetPatch, DatasetState, Document, Duration, JobId, Page, Partition, Problem,
-    records::GroupId,
+    records::{GroupId, Placement},
 };
 use slackwater_store::{DatasetFilter, InGroup, Listing};
 
@@ -55,6 +57,18 @@ impl App {
     ) -> Result<Page<Partition>> {
         self.find_dataset(user, Permission::See, id).await?;
         Ok(self.store.partitions(id, &listing).await?)
+    }
+
+    pub async fn placement(&self, user: &User, id: &DatasetId, indexes: Range<u32>) -> Result<Placement> {
+        self.find_dataset(user, Permission::See, id).await?;
+        Ok(self.store.placement(id, indexes).await?)
+    }
+
+    /// Those that are released too.
+    pub async fn datasets_of_job(&self, user: &User, id: JobId) -> Result<Vec<Dataset>> {
+        let stages = self.find_job(user, Permission::See, id).await?.item.stages;
+        let ids: Vec<_> = stages.into_iter().filter_map(|stage| stage.dataset).collect();
+        Ok(self.store.datasets_by_id(&ids).await?.into_iter().map(|found| found.item).collect())
     }
 
     pub async fn release_dataset(&self, user: &User, id: &DatasetId, release: Release) -> Result<Dataset> {

@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 use slackwater_model::{
-    Document, DrainForecast, DrainRequest, Executor, ExecutorId, ExecutorState, Faults, JointDrain,
-    JointDrainRequest, Page, Problem, limits, records::GroupId, text::count,
+    Document, DrainForecast, DrainRequest, Duration, Executor, ExecutorId, ExecutorState, Faults, JointDrain,
+    JointDrainRequest, Page, Problem, limits,
+    records::{GroupId, RunningTask, Share},
+    text::count,
 };
 use slackwater_planner::Ledger;
 use slackwater_store::{ExecutorFilter, InGroup, Listing};
@@ -40,6 +42,32 @@ impl App {
 
     pub async fn executor(&self, user: &User, id: ExecutorId) -> Result<Executor> {
         Ok(self.find_executor(user, Permission::See, id).await?.item)
+    }
+
+    /// With up to `limit` each of the tasks that it runs and the datasets that it holds.
+    pub async fn executor_with_work(
+        &self,
+        user: &User,
+        id: ExecutorId,
+        limit: u32,
+    ) -> Result<(Executor, Vec<RunningTask>, Vec<Share>)> {
+        let executor = self.executor(user, id).await?;
+        Ok((executor, self.store.running_tasks(id, limit).await?, self.store.shares(id, limit).await?))
+    }
+
+    /// What draining it would come to, and its group's `drain_timeout`.
+    pub async fn forecast_drain(
+        &self,
+        user: &User,
+        id: ExecutorId,
+    ) -> Result<(Executor, DrainForecast, Duration)> {
+        let InGroup { group_id, item } = self.find_executor(user, Permission::Operate, id).await?;
+        let look = self.dispatch.write(group_id, move |ledger| {
+            let gone = || Problem::new(410, "executor_gone", format!("Executor {id} is gone."));
+            let forecast = ledger.forecast_drains(&[id].into()).pop().ok_or_else(gone)?;
+            Ok((forecast, ledger.settings().dynamic_allocation.drain_timeout))
+        });
+        look.await.map(|(forecast, timeout)| (item, forecast, timeout))
     }
 
     pub async fn drain_executor(&self, user: &User, id: ExecutorId, body: Value) -> Result<Executor> {

@@ -25,14 +25,25 @@ pub struct VersionedGroup {
 pub struct GroupChange {
     pub body: Value,
     pub is_patch: bool,
-    pub if_match: Option<String>,
+    pub precondition: Precondition,
     pub is_dry_run: bool,
+}
+
+#[derive(Clone)]
+pub enum Precondition {
+    None,
+    /// The value of an `If-Match` header.
+    Matches(String),
+    IsNew,
 }
 
 impl GroupChange {
     /// The spec that results from applying this to `current`.
     fn applied_to(&self, current: Option<&StoredGroup>) -> std::result::Result<GroupSpec, Problem> {
-        if let Some(expected) = &self.if_match {
+        if matches!(self.precondition, Precondition::IsNew) && current.is_some() {
+            return Err(Problem::invalid_field("name", "is that of a group that exists"));
+        }
+        if let Precondition::Matches(expected) = &self.precondition {
             let is_current =
                 |tag: &str| current.is_some_and(|group| tag == "*" || tag == etag(group.id, group.version));
             if !expected.split(',').map(|tag| tag.trim().trim_start_matches("W/")).any(is_current) {
@@ -101,14 +112,9 @@ impl App {
     }
 
     pub async fn group_status(&self, user: &User, name: &str) -> Result<GroupStatus> {
-        let status = self.group_statuses(user, &[name.to_owned()]).await?.pop();
+        self.find_group(user, Permission::See, name).await?;
+        let status = self.store.group_statuses(&[name.to_owned()]).await?.pop();
         Ok(status.ok_or_else(|| Problem::not_found("group", name))?.1)
-    }
-
-    pub async fn group_statuses(&self, user: &User, names: &[String]) -> Result<Vec<(String, GroupStatus)>> {
-        user.require(Permission::See)?;
-        names.iter().try_for_each(|name| user.require_group(name))?;
-        Ok(self.store.group_statuses(names).await?)
     }
 
     pub async fn change_group(&self, user: &User, name: &str, change: GroupChange) -> Result<VersionedGroup> {

@@ -6,10 +6,11 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 use slackwater_model::{
     Attempt, AttemptId, Checksum, Document, Duration, Job, JobId, JobSpec, JobState, Page, Problem, Task,
-    limits, records::GroupId,
+    limits,
+    records::{GroupId, StageDefinition},
 };
 use slackwater_planner::{Idempotency, Submission};
-use slackwater_store::{AttemptDetails, InGroup, Listing, TaskFilter};
+use slackwater_store::{AttemptDetails, InGroup, Listing, TaskCursor, TaskFilter};
 use uuid::Uuid;
 
 use super::visible;
@@ -123,11 +124,21 @@ impl App {
         user: &User,
         id: JobId,
         filter: &TaskFilter,
-        listing: Listing<(u32, u32)>,
+        listing: Listing<TaskCursor>,
     ) -> Result<Page<Task>> {
         let job = self.find_job(user, Permission::See, id).await?.item;
         check_stage(&job, filter.stage.as_deref())?;
-        Ok(self.store.tasks(id, filter, &listing).await?)
+        let mut tasks = self.store.tasks(id, filter, &listing).await?;
+        // An item is part of its task's command.
+        if !user.may(Permission::Use) {
+            tasks.items.iter_mut().for_each(|task| task.item = None);
+        }
+        Ok(tasks)
+    }
+
+    pub async fn stage_definitions(&self, user: &User, id: JobId) -> Result<Vec<StageDefinition>> {
+        self.find_job(user, Permission::Use, id).await?;
+        Ok(self.store.stage_definitions(id).await?)
     }
 
     /// An executor may look at its own attempts; a user needs `permission`.

@@ -33,6 +33,11 @@ impl App {
         Ok(self.store.tokens(&listing).await?)
     }
 
+    pub async fn token(&self, user: &User, id: TokenId) -> Result<Token> {
+        user.require(Permission::Administer)?;
+        Ok(self.store.token_by_id(id).await?.ok_or_else(|| Problem::not_found("token", id))?)
+    }
+
     pub async fn revoke_token(&self, user: &User, id: TokenId) -> Result<()> {
         user.require(Permission::Administer)?;
         let was_there = self.store.delete_token(id, &user.name).await?;

@@ -1,0 +1,127 @@
+//! A request from someone who is signed in. If it is a POST, its CSRF token has been checked.
+
+use std::str::FromStr;
+
+use axum::{
+    extract::{FromRequest, Request},
+    http::{Method, StatusCode},
+    response::{IntoResponse, Redirect, Response},
+};
+use serde_json::Value;
+use slackwater_model::{Event, Problem, limits};
+use slackwater_store::{EventFilter, Listing};
+use slackwater_web::{Account, Address, Dialog, Entries, Frame};
+
+use super::{render, session};
+use crate::{
+    api::extract::{Body, refuse_nul},
+    app::App,
+    auth::{Permission, User},
+    error::{Error, Result},
+};
+
+pub const ROWS: u32 = 50;
+const RECENT_EVENTS: u32 = 10;
+
+pub struct Visit {
+    pub app: App,
+    pub user: User,
+    pub frame: Frame,
+    pub posted: Option<Entries>,
+}
+
+impl FromRequest<App> for Visit {
+    type Rejection = Response;
+
+    async fn from_request(request: Request, app: &App) -> std::result::Result<Self, Response> {
+        let here = Address::new(request.uri().path(), request.uri().query().unwrap_or_default());
+        match Self::read(request, app, here.clone()).await {
+            Ok(Some(visit)) => Ok(visit),
+            Ok(None) => Err(session::to_sign_in(&here)),
+            Err(error) => Err(error.into_response()),
+        }
+    }
+}
+
+impl Visit {
+    async fn read(request: Request, app: &App, here: Address) -> Result<Option<Self>> {
+        let (parts, body) = request.into_parts();
+        let Some(cookie) = session::cookie(&parts.headers) else { return Ok(None) };
+        let Some(user) = app.session_user(&cookie).await? else { return Ok(None) };
+        refuse_nul(&here.query())?;
+        let posted = match parts.method {
+            Method::POST => {
+                Some(session::read_form(app, &parts.headers, Body(body), limits::FORM_BYTES).await?)
+            }
+            _ => None,
+        };
+        let account = Account {
+            name: user.name.clone(),
+            role: user.role,
+            csrf_token: session::csrf_token(app, &cookie),
+            may_use: user.may(Permission::Use),
+            may_operate: user.may(Permission::Operate),
+            may_administer: user.may(Permission::Administer),
+        };
+        let frame = Frame { account, now: app.store.now().await?, here, server_url: app.url.clone() };
+        Ok(Some(Self { app: app.clone(), user, frame, posted }))
+    }
+
+    /// A parameter of the address, if it is there.
+    pub fn parameter<T: FromStr<Err: ToString>>(&self, name: &str) -> Result<Option<T>> {
+        let text = Some(self.frame.here.get(name)).filter(|text| !text.is_empty());
+        let parsed = text.map(str::parse::<T>).transpose();
+        Ok(parsed.map_err(|error| Problem::invalid_field(name, error.to_string()))?)
+    }
+
+    /// The page of a list that the address asks for.
+    pub fn listing<Key: FromStr<Err: ToString>>(&self) -> Result<Listing<Key>> {
+        let groups = self.parameter::<String>("group")?.map(|group| vec![group]);
+        Ok(Listing { groups, after: self.parameter("cursor")?, limit: ROWS })
+    }
+
+    pub fn entry(&self, name: &str) -> Option<String> {
+        self.posted.as_ref()?.get(name).cloned()
+    }
+
+    pub async fn group_names(&self) -> Result<Vec<String>> {
+        let groups = self.app.groups(&self.user, Listing::first(limits::PAGE)).await?;
+        Ok(groups.items.into_iter().map(|group| group.name).collect())
+    }
+
+    pub async fn recent_events(&self, group: &str, filter: EventFilter) -> Result<Vec<Event>> {
+        Ok(self.app.events(&self.user, &filter, Listing::of_group(group, RECENT_EVENTS)).await?.items)
+    }
+
+    /// Shows `dialog`, or carries out what was entered in it and goes back.
+    pub async fn confirm<T, Act: Future<Output = Result<T>>>(
+        &self,
+        dialog: Dialog,
+        act: impl FnOnce(Value) -> Act,
+    ) -> Result<Response> {
+        let back = dialog.back.clone();
+        self.ask(dialog, |body| async move { act(body).await.map(|_| go_to(&back)) }).await
+    }
+
+    /// The same, for an action that gives its own answer. A refusal keeps what was entered.
+    pub async fn ask<Act: Future<Output = Result<Response>>>(
+        &self,
+        mut dialog: Dialog,
+        act: impl FnOnce(Value) -> Act,
+    ) -> Result<Response> {
+        let Some(entries) = &self.posted else { return render(StatusCode::OK, &dialog) };
+        dialog.form.fill(entries);
+        let outcome = match dialog.form.body() {
+            Ok(body) => act(body).await,
+            Err(problem) => Err(Error(problem)),
+        };
+        outcome.or_else(|error| {
+            dialog.form.blame(&error.0);
+            render(error.status(), &dialog)
+        })
+    }
+}
+
+pub fn go_to(address: &str) -> Response {
+    Redirect::to(address).into_response()
+}

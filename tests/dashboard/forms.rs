@@ -1,0 +1,121 @@
+use crate::harness::*;
+
+const MAXIMUM: &str = "dynamic_allocation.max_parallelism";
+
+#[tokio::test]
+async fn each_fault_is_shown_beside_its_field_and_nothing_typed_is_lost() {
+    let app = TestApp::start(&[]).await;
+    let mut browser = Browser::of_admin(&app).await;
+    let entries = [
+        ("name", "etl"),
+        (MAXIMUM, "many"),
+        ("data.result_ttl", "5"),
+        ("launcher.env", "A=1\r\nB=two words"),
+    ];
+    let refused = browser.fill_in("/new/group", &entries).await;
+    assert_eq!(refused.status, 422);
+    assert_eq!(refused.attributes("[aria-invalid]", "name"), [MAXIMUM, "data.result_ttl"]);
+    let errors = [
+        "Maximum slots must be a whole number from 0 to 1000000.",
+        "Keep results for needs a unit, such as \"5s\" or \"5ms\".",
+    ];
+    assert_eq!(refused.texts(".field .error"), errors);
+    assert_eq!(refused.texts("details[open] summary"), ["Data"]);
+    assert_eq!(app.list("/groups").await.len(), 0);
+    let too_low =
+        browser.submit(&refused, &[(MAXIMUM, "2"), ("dynamic_allocation.min_parallelism", "3")]).await;
+    assert_eq!(too_low.texts(".field .error")[0], "Minimum slots must be at most the maximum slots (2).");
+
+    let created = browser.submit(&refused, &[(MAXIMUM, " 8 "), ("data.result_ttl", "5m")]).await;
+    assert_eq!(created.header("location"), "/groups/etl");
+    let spec = json!({
+        "launcher": { "kind": "local", "env": { "A": "1", "B": "two words" } },
+        "dynamic_allocation": { "enabled": true, "preset": "responsive", "max_parallelism": 8 },
+        "data": { "result_ttl": "5min" },
+    });
+    assert_eq!(app.read("/groups/etl").await["spec"], spec);
+
+    for name in ["etl", "", "a/b"] {
+        assert_eq!(
+            browser.fill_in("/new/group", &[("name", name)]).await.attributes("[aria-invalid]", "name"),
+            ["name"]
+        );
+    }
+    assert_eq!(app.read("/groups/etl").await["spec"], spec);
+}
+
+#[tokio::test]
+async fn saving_a_form_unchanged_changes_no_setting() {
+    let launcher = json!({ "kind": "local", "command": ["sh", "-c", "echo 'a'\nexit", ""], "env": { "KEY": "line 1\nline 2 " } });
+    let app =
+        TestApp::with_group(json!({ "launcher": launcher, "paused": true, "data": { "on_idle": "hold" } }))
+            .await;
+    let before = app.read("/groups/g").await["effective"].take();
+    let mut browser = Browser::of_admin(&app).await;
+    browser.fill_in("/groups/g/edit", &[]).await.expect(303);
+    assert_eq!(app.read("/groups/g").await["effective"], before);
+
+    browser.fill_in("/groups/g/edit", &[("launcher.kind", "external")]).await.expect(303);
+    assert_eq!(app.read("/groups/g").await["spec"]["launcher"], json!({ "kind": "external" }));
+}
+
+#[tokio::test]
+async fn a_change_by_someone_else_is_not_overwritten_without_a_warning() {
+    let app = TestApp::with_group(local_group(json!({}))).await;
+    let mut browser = Browser::of_admin(&app).await;
+    let form = browser.page("/groups/g/edit").await;
+    let other = app.post("/tokens", json!({ "name": "deploy-bot", "role": "admin" })).await.expect(201);
+    let patch = json!({ "dynamic_allocation": { "max_parallelism": 6 } });
+    app.with_token(text(&other["token"])).patch("/groups/g", patch).await.expect(200);
+
+    let warned = browser.submit(&form, &[(MAXIMUM, "9")]).await;
+    assert_eq!(warned.status, 412);
+    let warning = [
+        "deploy-bot has changed this group since you opened the form.",
+        "Maximum slots is now 6; you have 9.",
+    ];
+    assert_eq!(warned.texts("#warning p")[..2], warning);
+    let maximum =
+        async || app.read("/groups/g").await["spec"]["dynamic_allocation"]["max_parallelism"].take();
+    assert_eq!(maximum().await, 6);
+    browser.submit(&warned, &[]).await.expect(303);
+    assert_eq!(maximum().await, 9);
+}
+
+#[tokio::test]
+async fn a_job_that_is_posted_twice_is_submitted_once_and_its_result_downloads() {
+    let app = TestApp::with_group(local_group(json!({}))).await;
+    let mut browser = Browser::of_admin(&app).await;
+    let form = browser.page("/new/job").await;
+    assert_eq!(browser.submit(&form, &[]).await.attributes("[aria-invalid]", "name"), ["stages[0].command"]);
+    let entries = [
+        ("stages[0].command", "echo 'got:' {item}"),
+        ("stages[0].items", "\u{feff}café $HOME \r\n\r\nb; c\r\n"),
+    ];
+    let job = browser.submit(&form, &entries).await.header("location").to_owned();
+    assert_eq!(browser.submit(&form, &entries).await.header("location"), job);
+    assert_ne!(browser.submit(&form, &[("stages[0].command", "true")]).await.header("location"), job);
+
+    app.ends(&job, "succeeded").await;
+    let link = browser.page(&job).await.attributes("#download", "href").remove(0);
+    let result = browser.page(&link).await;
+    assert_eq!(result.text(), "got: café $HOME\ngot: b; c\n");
+    assert!(result.header("content-disposition").starts_with("attachment"));
+}
+
+#[tokio::test]
+async fn a_job_of_several_stages_is_submitted_as_json() {
+    let app = TestApp::with_external_group().await;
+    let mut browser = Browser::of_admin(&app).await;
+    let broken = browser.fill_in("/new/job?as=json", &[("job", "{\n\"stages\": ]")]).await;
+    assert!(broken.one("#job-error").contains("line 2"));
+    let misspelt = browser
+        .submit(&broken, &[("job", r#"{"group": "g", "stages": [{"name": "s", "comand": []}]}"#)])
+        .await;
+    assert!(misspelt.one("[role=alert]").contains("stages[0].comand is not a known field"));
+    let example = browser.fill_in("/new/job?as=json", &[]).await;
+    assert_eq!(
+        each(app.read(example.header("location")).await["stages"].take(), "name"),
+        json!(["count", "rank"])
+    );
+}

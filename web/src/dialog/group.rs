@@ -1,0 +1,225 @@
+//! The form that creates or edits a group.
+
+use serde_json::json;
+use slackwater_model::{Group, GroupSpec, LauncherSpec, Preset};
+
+use super::Dialog;
+use crate::{
+    Form, Frame,
+    form::{Control, Field, Section},
+    frame::Link,
+};
+
+impl Dialog {
+    pub fn new_group(frame: &Frame) -> Self {
+        let mut form = Form { sections: sections(), ..Form::default() };
+        let help = "Letters, digits, dots, dashes and underscores. It cannot be changed later.";
+        form.sections[0].fields.insert(0, Field::new("name", "Name", Control::Text, help));
+        form.show(&json!({
+            "launcher": { "kind": "local" },
+            "dynamic_allocation": { "enabled": true, "preset": "responsive", "max_parallelism": 4 },
+        }));
+        Self { form, ..Self::new(frame, "New group", "Create", "/") }
+    }
+
+    /// `etag` is that of `group`.
+    pub fn edit_group(frame: &Frame, group: &Group, etag: &str) -> Self {
+        let mut spec = json!(group.spec);
+        // One of the radio buttons must be chosen.
+        spec["dynamic_allocation"]["preset"] = json!(group.effective.dynamic_allocation.preset);
+        let mut form =
+            Form { sections: sections(), hidden: vec![("etag", etag.to_owned())], ..Form::default() };
+        form.show(&spec);
+        let back = format!("/groups/{}", group.name);
+        let delete =
+            Link {
+                text: "Delete this group…".to_owned(), href: format!("{back}/delete"), is_current: false
+            };
+        Self {
+            form,
+            alternative: Some(delete),
+            watch: Some(frame.here.with("seen", etag).to_string()),
+            ..Self::new(frame, format!("Edit {}", group.name), "Save", back)
+        }
+    }
+
+    /// Says that `actor` has changed the group since the form was opened.
+    pub fn warn_of_change(&mut self, actor: &str) {
+        self.warning = vec![format!("{actor} has changed this group since you opened the form.")];
+    }
+
+    /// Adds how the entries differ from what is now `saved`. Posting them again replaces that.
+    pub fn compare_with(&mut self, saved: &Form) {
+        let shown = |field: &Field| match (&field.control, field.value.as_str()) {
+            (Control::Checkbox, value) => if value.is_empty() { "off" } else { "on" }.to_owned(),
+            (_, "") => "the default".to_owned(),
+            (_, value) => value.to_owned(),
+        };
+        let pairs = saved
+            .fields()
+            .zip(self.form.fields())
+            .filter(|(saved, own)| saved.value.trim() != own.value.trim());
+        let differences = pairs
+            .map(|(saved, own)| format!("{} is now {}; you have {}.", saved.label, shown(saved), shown(own)));
+        self.warning.extend(differences);
+        self.warning
+            .push("Nothing was saved. Save again to replace their version with what is below.".to_owned());
+    }
+}
+
+/// A setting, with what each preset gives it when it is left empty.
+fn setting(name: &str, label: &'static str, control: Control, help: &str) -> Field {
+    let [responsive, steady] = [Preset::Responsive, Preset::Steady].map(|preset| {
+        let mut spec = GroupSpec::new(LauncherSpec::External {});
+        spec.dynamic_allocation.get_or_insert_default().preset = Some(preset);
+        let value = name.split('.').fold(json!(spec.effective()), |mut parent, key| parent[key].take());
+        value.as_str().map_or(value.to_string(), str::to_owned)
+    });
+    let default =
+        if responsive == steady { responsive } else { format!("{responsive}, or {steady} when steady") };
+    Field::new(name, label, control, format!("{help} Default: {default}."))
+}
+
+fn choice(values: [&str; 2]) -> Control {
+    let default = (String::new(), "The default".to_owned());
+    Control::Select(
+        [default].into_iter().chain(values.map(|value| (value.to_owned(), value.to_owned()))).collect(),
+    )
+}
+
+fn sections() -> Vec<Section> {
+    vec![
+        Section::new("", launcher()),
+        Section::new("Scaling", scaling()),
+        Section::folded("Timing", timing()),
+        Section::folded("Data", data()),
+    ]
+}
+
+fn launcher() -> Vec<Field> {
+    let kinds = vec![
+        ("local", "Processes on the server's machine, run as the server's user."),
+        ("external", "You start the executors yourself. Such a group cannot scale."),
+    ];
+    let local = |field| Field { launcher: Some("local"), ..field };
+    vec![
+        Field::new("launcher.kind", "Launcher", Control::Radios(kinds), ""),
+        local(Field::new(
+            "launcher.command",
+            "Executor command",
+            Control::Command,
+            "Leave it empty for the bundled executor.",
+        )),
+        local(Field::new(
+            "launcher.env",
+            "Environment",
+            Control::Variables,
+            "One NAME=value on each line. Changing the launcher replaces executors a few at a time, by draining them.",
+        )),
+        Field::new(
+            "paused",
+            "Paused",
+            Control::Checkbox,
+            "A paused group assigns nothing and launches nothing.",
+        ),
+    ]
+}
+
+fn scaling() -> Vec<Field> {
+    use Control::{Checkbox, Number, Radios};
+    let presets = vec![
+        ("responsive", "Grows within a second, and lets surplus executors go within seconds."),
+        ("steady", "Grows by doubling after a minute, and shrinks by one executor a minute."),
+    ];
+    vec![
+        Field::new(
+            "dynamic_allocation.enabled",
+            "Scale automatically",
+            Checkbox,
+            "Otherwise executors are only launched by hand.",
+        ),
+        Field::new("dynamic_allocation.preset", "Preset", Radios(presets), ""),
+        Field::new(
+            "dynamic_allocation.max_parallelism",
+            "Maximum slots",
+            Number,
+            "Never exceeded. Required in order to scale.",
+        ),
+        setting("dynamic_allocation.min_parallelism", "Minimum slots", Number, "Kept even when idle."),
+        setting(
+            "dynamic_allocation.executor_parallelism",
+            "Slots per executor",
+            Number,
+            "How many tasks each runs at a time.",
+        ),
+    ]
+}
+
+fn timing() -> Vec<Field> {
+    use Control::{Number, Text};
+    let timing = [
+        ("scheduler_backlog_timeout", "First launch after", Text, "How long demand must last."),
+        ("sustained_backlog_timeout", "Later launches every", Text, "At most half the idle timeout."),
+        (
+            "scale_up",
+            "Scale up",
+            choice(["at_once", "doubling"]),
+            "The whole demand, or 1, 2, 4, … executors.",
+        ),
+        ("executor_idle_timeout", "Idle timeout", Text, "How long a spare executor stays. At least 30s."),
+        ("spare_executors", "Spare executors", Number, "How many idle executors count as spares."),
+        ("surplus_idle_timeout", "Surplus idle timeout", Text, "How long the other idle ones stay."),
+        ("scale_down", "Scale down", choice(["at_once", "one_per_round"]), "All that are due, or one."),
+        ("scale_down_cooldown", "Cooldown", Text, "The time between two scale-downs."),
+        ("drain_timeout", "Drain timeout", Text, "How long a drain may take before it is forced."),
+        ("boot_timeout", "Boot timeout", Text, "How long a launched executor may take to register."),
+    ];
+    timing
+        .map(|(name, label, control, help)| {
+            setting(&format!("dynamic_allocation.{name}"), label, control, help)
+        })
+        .into()
+}
+
+fn data() -> Vec<Field> {
+    use Control::Text;
+    vec![
+        setting(
+            "data.result_ttl",
+            "Keep results for",
+            Text,
+            "After their job has ended, unless released first.",
+        ),
+        setting("data.reported_ttl", "Keep reported data for", Text, "Once it is complete."),
+        setting(
+            "data.completion_timeout",
+            "Completion timeout",
+            Text,
+            "How long reported data may stay incomplete without growing.",
+        ),
+        setting(
+            "data.on_idle",
+            "When idle with data",
+            choice(["hand_off", "hold"]),
+            "Move it to a peer and leave, or stay.",
+        ),
+    ]
+}
+
+#[cfg(test)]
+mod tests {
+    use slackwater_model::Document;
+
+    use super::*;
+
+    #[test]
+    fn every_setting_survives_the_form() {
+        let launcher = json!({ "kind": "local", "command": ["run", "a b"], "env": { "A": "1" } });
+        let allocation = json!({ "enabled": true, "max_parallelism": 8 });
+        let spec = json!({ "launcher": launcher, "dynamic_allocation": allocation, "paused": true });
+        let everything = json!(GroupSpec::read(spec).unwrap().effective());
+        let mut form = Form { sections: sections(), ..Form::default() };
+        form.show(&everything);
+        assert_eq!(form.body().unwrap(), everything);
+    }
+}

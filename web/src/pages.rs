@@ -1,0 +1,67 @@
+//! One struct for each page, with what its template works out from it.
+
+mod datasets;
+mod executors;
+mod groups;
+mod jobs;
+
+use askama::Template;
+pub use datasets::{DatasetPage, DatasetsPage};
+pub use executors::{ExecutorPage, ExecutorsPage};
+pub use groups::{GroupPage, OverviewPage};
+pub(crate) use jobs::all_tasks;
+pub use jobs::{AttemptPage, FailedTask, JobPage, JobsPage};
+use slackwater_model::{Event, Page, Problem, Token};
+
+use crate::{Frame, filters::Filters, words};
+
+#[derive(Template)]
+#[template(path = "sign_in.html")]
+pub struct SignInPage {
+    pub csrf_token: String,
+    /// The page that was asked for.
+    pub next: String,
+    pub error: Option<String>,
+}
+
+#[derive(Template)]
+#[template(path = "error.html")]
+pub struct ErrorPage {
+    pub problem: Problem,
+}
+
+impl ErrorPage {
+    fn title(&self) -> &'static str {
+        match self.problem.status {
+            403 => "Not allowed",
+            404 => "Not found",
+            410 => "Gone",
+            503 => "Unavailable",
+            500.. => "Something went wrong",
+            _ => "That cannot be done",
+        }
+    }
+}
+
+#[derive(Template)]
+#[template(path = "events.html")]
+pub struct EventsPage {
+    pub frame: Frame,
+    pub groups: Vec<String>,
+    pub events: Page<Event>,
+}
+
+impl EventsPage {
+    fn filter_bar(&self) -> Filters<'_> {
+        Filters::new(&self.frame, &self.groups, "", std::iter::empty())
+    }
+}
+
+#[derive(Template)]
+#[template(path = "tokens.html")]
+pub struct TokensPage {
+    pub frame: Frame,
+    pub tokens: Page<Token>,
+    /// The secret of one that was just created.
+    pub created: Option<String>,
+}

@@ -1,0 +1,53 @@
+//! Datasets, and one dataset.
+
+use std::ops::Range;
+
+use askama::Template;
+use slackwater_model::{Dataset, DatasetState, Event, Hold, Page, records::Placement};
+
+use crate::{Frame, filters::Filters, partition_map::PartitionMap, timeline::Bar, words};
+
+/// Held and released partitions among all that it should have.
+fn completeness(dataset: &Dataset) -> Bar {
+    let part =
+        |class, amount: u32, what| (class, f64::from(amount), format!("{} {what}", words::number(amount)));
+    let parts = [part("held", dataset.registered, "held"), part("cancelled", dataset.released, "released")];
+    Bar::of_parts(dataset.total.into(), parts)
+}
+
+#[derive(Template)]
+#[template(path = "datasets.html")]
+pub struct DatasetsPage {
+    pub frame: Frame,
+    pub groups: Vec<String>,
+    pub datasets: Page<Dataset>,
+}
+
+impl DatasetsPage {
+    fn filter_bar(&self) -> Filters<'_> {
+        Filters::new(
+            &self.frame,
+            &self.groups,
+            "on disk",
+            DatasetState::ALL.iter().map(|state| state.as_str()),
+        )
+    }
+}
+
+#[derive(Template)]
+#[template(path = "dataset.html")]
+pub struct DatasetPage {
+    pub frame: Frame,
+    pub dataset: Dataset,
+    /// The partitions that `placement` covers.
+    pub indexes: Range<u32>,
+    pub placement: Placement,
+    pub holds: Page<Hold>,
+    pub events: Vec<Event>,
+}
+
+impl DatasetPage {
+    fn next_cursor(&self) -> Option<String> {
+        (self.indexes.end < self.dataset.total).then(|| self.indexes.end.to_string())
+    }
+}

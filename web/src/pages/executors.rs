@@ -1,0 +1,67 @@
+//! Executors, and one executor.
+
+use askama::{Template, filters::HtmlSafe};
+use slackwater_model::{
+    Event, Executor, ExecutorState, Page,
+    records::{RunningTask, Share},
+};
+
+use crate::{Frame, filters::Filters, words};
+
+/// An executor with more slots gets this many blocks, filled in proportion.
+const BLOCKS: u32 = 16;
+
+/// An executor's slots, the busy ones filled.
+#[derive(Template)]
+#[template(
+    ext = "html",
+    source = r#"<span class="slots" aria-hidden="true">{% for block in 0..blocks %}<i{% if block < busy %} class="busy"{% endif %}></i>{% endfor %}</span>"#
+)]
+pub(super) struct SlotBlocks {
+    blocks: u32,
+    busy: u32,
+}
+
+impl HtmlSafe for SlotBlocks {}
+
+impl SlotBlocks {
+    pub fn new(executor: &Executor) -> Self {
+        let blocks = executor.slots.min(BLOCKS);
+        Self { blocks, busy: (executor.running * blocks).div_ceil(executor.slots.max(1)) }
+    }
+}
+
+#[derive(Template)]
+#[template(path = "executors.html")]
+pub struct ExecutorsPage {
+    pub frame: Frame,
+    pub groups: Vec<String>,
+    pub executors: Page<Executor>,
+}
+
+impl ExecutorsPage {
+    fn filter_bar(&self) -> Filters<'_> {
+        Filters::new(
+            &self.frame,
+            &self.groups,
+            "not gone",
+            ExecutorState::ALL.iter().map(|state| state.as_str()),
+        )
+    }
+}
+
+#[derive(Template)]
+#[template(path = "executor.html")]
+pub struct ExecutorPage {
+    pub frame: Frame,
+    pub executor: Executor,
+    pub tasks: Vec<RunningTask>,
+    pub shares: Vec<Share>,
+    pub events: Vec<Event>,
+}
+
+impl ExecutorPage {
+    fn has_unlisted_shares(&self) -> bool {
+        self.shares.iter().map(|share| share.partitions).sum::<u64>() < self.executor.partitions
+    }
+}
