@@ -11,6 +11,17 @@ CREATE TABLE installation (
     secret bytea NOT NULL
 );
 
+-- The servers that share this database. None depends on it to be correct, so it need not survive a crash.
+CREATE UNLOGGED TABLE replicas (
+    host_id uuid PRIMARY KEY,
+    url text NOT NULL,
+    seen_at timestamptz NOT NULL,
+    -- Since when it has been seen without a break.
+    present_since timestamptz NOT NULL,
+    -- When it last had a request to the API.
+    asked_at timestamptz NOT NULL
+);
+
 CREATE TABLE tokens (
     id uuid PRIMARY KEY,
     secret_hash bytea NOT NULL UNIQUE,
@@ -48,6 +59,18 @@ CREATE TABLE groups (
     explanation text NOT NULL DEFAULT 'It has just been created.'
 ) WITH (fillfactor = 20);
 CREATE UNIQUE INDEX groups_by_name ON groups (name) WHERE deleted_at IS NULL;
+
+-- A ring of each group's latest changes, by which other replicas update their copy of it. It is only a
+-- short cut: with an entry missing they load the group.
+CREATE UNLOGGED TABLE journal (
+    group_id bigint NOT NULL,
+    slot integer NOT NULL,
+    revision bigint NOT NULL,
+    entry bytea NOT NULL,
+    PRIMARY KEY (group_id, slot)
+);
+-- Compressing would cost more than writing.
+ALTER TABLE journal ALTER entry SET STORAGE EXTERNAL;
 
 -- A group's size over time, once in narrow and once in wide samples. A stretch without a row was all zero.
 CREATE TABLE samples (
@@ -115,6 +138,7 @@ CREATE TABLE jobs (
     idempotency_key text,
     fingerprint text,
     created_at timestamptz NOT NULL,
+    retried_at timestamptz,
     finished_at timestamptz,
     short_of_disk_since timestamptz,
     CHECK ((state = 'running') = (finished_at IS NULL)),
@@ -122,6 +146,7 @@ CREATE TABLE jobs (
 );
 CREATE INDEX jobs_running ON jobs (group_id) WHERE state = 'running';
 CREATE INDEX jobs_by_group ON jobs (group_id, id);
+CREATE INDEX jobs_finished ON jobs (finished_at) WHERE finished_at IS NOT NULL;
 CREATE UNIQUE INDEX jobs_by_idempotency_key ON jobs (group_id, idempotency_key) WHERE idempotency_key IS NOT NULL;
 
 -- A task has a row only while it is out of the ordinary. One in open_attempts is running, and one in
@@ -156,6 +181,13 @@ CREATE TABLE stage_items (
     items text[] NOT NULL,
     PRIMARY KEY (job_id, stage, chunk)
 );
+
+-- Ids that may have items, tasks or attempts but no job: it was pruned, or its submission was cut off.
+CREATE TABLE leftovers (
+    job_id uuid PRIMARY KEY,
+    due_at timestamptz NOT NULL
+);
+CREATE INDEX leftovers_by_due ON leftovers (due_at);
 
 CREATE TABLE tasks (
     job_id uuid NOT NULL,
@@ -221,6 +253,7 @@ CREATE TABLE datasets (
 ) WITH (fillfactor = 50);
 CREATE INDEX datasets_not_released ON datasets (group_id, id) WHERE released_at IS NULL;
 CREATE INDEX datasets_by_job ON datasets (job_id);
+CREATE INDEX datasets_reported ON datasets (released_at) WHERE job_id IS NULL;
 CREATE INDEX datasets_corrupted ON datasets (released_at) WHERE release_reason = 'corrupted';
 
 -- Only the version that counts is here; an executor is told to delete any other.

@@ -1,8 +1,10 @@
 mod document;
 mod errors;
+mod fuzzing;
 mod groups;
 mod history;
 mod jobs;
 mod queue;
+mod roles;
 mod sync;
 mod tokens;

@@ -12,12 +12,12 @@ mod scripted;
 use std::time::{Duration, Instant};
 
 pub use api::{Api, Reply};
-pub use app::{ADMIN_TOKEN, TestApp, local_group};
+pub use app::{ADMIN_TOKEN, TestApp, end_executors, free_address, local_group};
 pub use browser::Browser;
-pub use database::{Database, postgres_binaries};
+pub use database::{Database, RECOUNT, postgres_binaries, query};
 pub use gate::Gate;
 pub use process::{BINARY, Process, files_under, is_alive, kill, processes_mentioning, slackwater};
-pub use proxy::Proxy;
+pub use proxy::{Proxy, Weather};
 pub use scripted::Scripted;
 pub use serde_json::{Value, json};
 

@@ -9,6 +9,8 @@ mod dashboard;
 mod data;
 mod demo;
 mod executor;
+mod faults;
 mod harness;
+mod resilience;
 mod scaling;
 mod serve;

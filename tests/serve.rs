@@ -1,3 +1,5 @@
 mod download;
 mod lifecycle;
+mod pooler;
 mod refusals;
+mod tls;

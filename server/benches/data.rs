@@ -21,7 +21,7 @@ const LARGE_BYTES: u64 = 2 << 30;
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let server = Server::start()?;
+    let server = Server::start().await?;
     let outcome = measure(&server).await;
     outcome.and(server.stop().await)
 }

@@ -14,7 +14,6 @@ use reqwest::header::{COOKIE, SET_COOKIE};
 use scraper::{Html, Selector};
 use server::{Server, TOKEN};
 use slackwater_model::{Executor, GroupSpec, Job, JobSpec, LauncherSpec, Lifetime, Registration, StageSpec};
-use sqlx::{Connection, PgConnection, postgres::PgConnectOptions};
 use tokio::task::JoinSet;
 
 const GROUP: &str = "large";
@@ -34,7 +33,7 @@ const WEEK_OF_HISTORY: &str = "
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
-    let server = Server::start()?;
+    let server = Server::start().await?;
     let outcome = measure(&server).await;
     outcome.and(server.stop().await)
 }
@@ -62,9 +61,7 @@ async fn measure(server: &Server) -> anyhow::Result<()> {
         .await?;
     let wide = client.wait(client.submit(&job(100_000, true)).await?.id).await?;
     let long = client.wait(client.submit(&job(800_010, false)).await?.id).await?;
-    sqlx::raw_sql(WEEK_OF_HISTORY)
-        .execute(&mut PgConnection::connect_with(&database(server)?).await?)
-        .await?;
+    sqlx::raw_sql(WEEK_OF_HISTORY).execute(&mut server.database().await?).await?;
 
     let browser = Browser::sign_in(&server.url).await?;
     let fullest = client.executors(GROUP).await?.into_iter().max_by_key(|executor| executor.partitions);
@@ -77,15 +74,6 @@ async fn measure(server: &Server) -> anyhow::Result<()> {
         println!("{name:<32} median {:>6.1?}  longest {:>6.1?}", times[REQUESTS / 2], times[REQUESTS - 1]);
     }
     executors.try_join_next().map_or(Ok(()), |ended| ended?)
-}
-
-/// The fifth line of Postgres's pid file is the directory of its socket.
-fn database(server: &Server) -> anyhow::Result<PgConnectOptions> {
-    let dir = server.data_dir.path().join("postgres");
-    let pid_file = std::fs::read_to_string(dir.join("data/postmaster.pid"))?;
-    let socket = pid_file.lines().nth(4).map(std::path::Path::new).context("Postgres has no socket")?;
-    let socket = if socket.starts_with("/proc") { &dir } else { socket };
-    Ok(PgConnectOptions::new().socket(socket).port(5432).username("slackwater").database("postgres"))
 }
 
 fn pages(executor: &Executor, wide: &Job, long: &Job) -> anyhow::Result<Vec<(&'static str, String)>> {

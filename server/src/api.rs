@@ -1,6 +1,7 @@
 //! The HTTP surface. A route and its OpenAPI entry are one declaration, and a handler only
 //! translates between HTTP and a use case.
 
+mod admission;
 mod datasets;
 mod document;
 mod events;
@@ -46,7 +47,7 @@ fn routes_and_document() -> (Router<App>, OpenApi) {
         .merge(tokens::routes());
     let (router, document) =
         OpenApiRouter::with_openapi(document::base()).nest("/api/v1", routes).split_for_parts();
-    (router, document::with_shared_page_items(document::with_problems(document)))
+    (router, document::with_shared_page_items(document::with_problems(document::with_path_ids(document))))
 }
 
 /// The OpenAPI document, as it is committed.
@@ -72,6 +73,10 @@ pub fn router(app: App) -> Router {
             Error(Problem::new(405, "method_not_allowed", format!("{} does not take {method}.", uri.path())))
         })
         .layer(CatchPanicLayer::custom(|_| Error::bug("a handler panicked").into_response()))
+        .layer(axum::middleware::from_fn_with_state(
+            admission::Room::new(app.dispatch.clone()),
+            admission::admit,
+        ))
         .layer(axum::middleware::from_fn(dashboard::show_problems))
         .layer(SetResponseHeaderLayer::overriding(
             header::X_CONTENT_TYPE_OPTIONS,
@@ -81,10 +86,15 @@ pub fn router(app: App) -> Router {
         .with_state(app)
 }
 
-async fn readiness(State(app): State<App>) -> Result<&'static str> {
+/// A loop that fails is shown, but the server stays ready: every replica would have the same fault, and
+/// taking them all out of service would make it an outage.
+async fn readiness(State(app): State<App>) -> Result<String> {
     if app.closing.is_cancelled() {
         return Err(Error::unavailable("The server is shutting down."));
     }
     app.store.ping().await?;
-    Ok("ok\n")
+    Ok(match app.background.failing()[..] {
+        [] => "ok\n".to_owned(),
+        ref failing => format!("degraded; failing and retried: {}\n", failing.join(", ")),
+    })
 }

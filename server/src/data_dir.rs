@@ -24,13 +24,14 @@ fn default_path() -> Option<PathBuf> {
 }
 
 /// The admin token of the server on this machine. It is never offered to another machine.
-pub fn admin_token_for(url: &str, data_dir: Option<PathBuf>) -> Option<String> {
-    let is_local = match url::Url::parse(url).ok()?.host()? {
-        url::Host::Domain(name) => name == "localhost",
-        url::Host::Ipv4(address) => address.is_loopback(),
-        url::Host::Ipv6(address) => address.is_loopback(),
+pub fn admin_token_for(urls: &str, data_dir: Option<PathBuf>) -> Option<String> {
+    let is_local = |url: &str| match url::Url::parse(url).as_ref().map(url::Url::host) {
+        Ok(Some(url::Host::Domain(name))) => name == "localhost",
+        Ok(Some(url::Host::Ipv4(address))) => address.is_loopback(),
+        Ok(Some(url::Host::Ipv6(address))) => address.is_loopback(),
+        _ => false,
     };
-    read_line(&data_dir.or_else(default_path).filter(|_| is_local)?.join(ADMIN_TOKEN))
+    read_line(&data_dir.or_else(default_path).filter(|_| urls.split(',').all(is_local))?.join(ADMIN_TOKEN))
 }
 
 impl DataDir {

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use anyhow::{Context, anyhow};
 use slackwater_cli::demo::{Corpus, Demo};
 use slackwater_client::Client;
-use slackwater_model::Duration;
 use tokio::signal::unix::SignalKind;
 use tokio_util::sync::CancellationToken;
 
@@ -58,13 +57,10 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         .tempdir()
         .context("cannot create a temporary directory")?;
     let server_options = serve::Options {
-        listen: String::new(),
         data_dir: Some(options.data_dir.clone().unwrap_or(scratch.path().to_owned())),
         database_url: options.database_url.clone(),
-        public_url: None,
-        heartbeat_timeout: Duration::from_secs(30),
-        admin_token: None,
         postgres: options.postgres.clone(),
+        ..serve::Options::default()
     };
 
     let server = Server::start(listener, server_options).await?;

@@ -4,13 +4,17 @@
 //! in the writer's own task, so a caller that hangs up cannot cancel it halfway.
 
 mod hints;
+mod inbox;
 mod parking;
 mod request;
 mod writer;
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -20,16 +24,16 @@ use slackwater_model::{ExecutorId, JobId, Problem, SyncRequest, records::GroupId
 use slackwater_planner::{Ledger, Server};
 use slackwater_store::Store;
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio_util::sync::CancellationToken;
 use writer::Writer;
 
 use crate::{
+    chores::Background,
     error::{Error, Result},
     keeper::Launchers,
+    traffic::Traffic,
 };
 
-/// Room for one sync from every executor of a very large group.
-const QUEUE_LENGTH: usize = 20_000;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
@@ -43,18 +47,26 @@ struct Shared {
     outbox: hints::Outbox,
     /// Once cancelled, no sync parks.
     closing: CancellationToken,
-    stopped: CancellationToken,
-    tasks: TaskTracker,
+    background: Background,
+    /// Whether another replica is at work, and so wants to hear of changes.
+    is_shared: AtomicBool,
+    traffic: Traffic,
 }
 
 #[derive(Clone)]
 struct Handle {
-    queue: mpsc::Sender<Request>,
+    queue: inbox::Queues,
     milestones: watch::Sender<()>,
 }
 
 impl Dispatch {
-    pub fn start(store: Store, server: Server, launchers: Launchers, closing: CancellationToken) -> Self {
+    pub fn start(
+        store: Store,
+        server: Server,
+        launchers: Launchers,
+        closing: CancellationToken,
+        background: Background,
+    ) -> Self {
         let dispatch = Self(Arc::new(Shared {
             store,
             server,
@@ -62,25 +74,26 @@ impl Dispatch {
             writers: Mutex::default(),
             outbox: hints::Outbox::default(),
             closing,
-            stopped: CancellationToken::new(),
-            tasks: TaskTracker::new(),
+            background: background.clone(),
+            is_shared: AtomicBool::new(false),
+            traffic: Traffic::new(),
         }));
-        dispatch.spawn(hints::poll(dispatch.clone()));
-        dispatch.spawn(hints::listen(dispatch.clone()));
-        dispatch.spawn(hints::announce(dispatch.clone()));
+        background.repeat(hints::Poll(dispatch.clone()));
+        background.repeat(hints::Listen(dispatch.clone(), None));
+        background.repeat(hints::Announce(dispatch.clone()));
         dispatch
     }
 
-    /// Runs background work until the server stops.
-    pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
-        self.0.tasks.spawn(self.0.stopped.clone().run_until_cancelled_owned(work));
+    pub fn traffic(&self) -> &Traffic {
+        &self.0.traffic
     }
 
-    /// Lets every writer finish its transaction.
-    pub async fn stop(&self) {
-        self.0.stopped.cancel();
-        self.0.tasks.close();
-        self.0.tasks.wait().await;
+    pub fn set_shared(&self, is_shared: bool) {
+        self.0.is_shared.store(is_shared, Ordering::Relaxed);
+    }
+
+    fn is_shared(&self) -> bool {
+        self.0.is_shared.load(Ordering::Relaxed)
     }
 
     /// Applies `change` to the group and returns once that is committed. `change` may run more
@@ -133,9 +146,9 @@ impl Dispatch {
     }
 
     fn send(&self, group: GroupId, request: Request) -> Result<()> {
-        self.handle(group).queue.try_send(request).map_err(|error| match error {
+        self.handle(group).queue.send(request).map_err(|error| match error {
             mpsc::error::TrySendError::Full(_) => {
-                Error::unavailable("The group has too many requests waiting.")
+                Error::overloaded("The group has too many requests waiting.")
             }
             mpsc::error::TrySendError::Closed(_) => stopping(),
         })
@@ -147,9 +160,9 @@ impl Dispatch {
             return handle.clone();
         }
         writers.retain(|_, handle| !handle.queue.is_closed());
-        let (queue, inbox) = mpsc::channel(QUEUE_LENGTH);
+        let (queue, inbox) = inbox::channel();
         let handle = Handle { queue, milestones: watch::Sender::new(()) };
-        self.0.tasks.spawn(Writer::new(self.clone(), group, handle.milestones.clone()).run(inbox));
+        self.0.background.tasks.spawn(Writer::new(self.clone(), group, handle.milestones.clone()).run(inbox));
         writers.insert(group, handle.clone());
         handle
     }

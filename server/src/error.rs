@@ -17,6 +17,10 @@ impl Error {
         Self(Problem::new(503, "unavailable", format!("{detail} Try again in a moment.")))
     }
 
+    pub fn overloaded(detail: &str) -> Self {
+        Self(Problem::new(503, "overloaded", format!("{detail} Nothing was changed; try again in a moment.")))
+    }
+
     pub fn bug(cause: impl std::fmt::Display) -> Self {
         let id = format!("{:08x}", rand::random::<u32>());
         tracing::error!(id, %cause, "internal error");

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 pub use launches::Launches;
 use slackwater_launcher::Launcher;
-pub use sweep::{record_exits, sweep};
+pub use sweep::{RecordExits, Sweep};
 
 use crate::secrets::Signer;
 
@@ -16,6 +16,8 @@ use crate::secrets::Signer;
 #[derive(Clone)]
 pub struct Launchers {
     pub local: Arc<dyn Launcher>,
+    /// The kinds of launcher that this server may use.
+    pub allowed: Vec<String>,
     pub url: String,
     pub signer: Signer,
 }

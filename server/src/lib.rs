@@ -4,6 +4,7 @@
 mod api;
 mod app;
 mod auth;
+mod chores;
 mod dashboard;
 pub mod data_dir;
 pub mod demo;
@@ -11,8 +12,11 @@ mod dispatch;
 mod error;
 mod keeper;
 pub mod postgres;
+mod prune;
+mod replicas;
 mod secrets;
 pub mod serve;
+mod traffic;
 mod use_cases;
 
 pub use api::openapi_json;

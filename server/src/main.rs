@@ -9,7 +9,6 @@ use std::{
 use anyhow::Context;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use slackwater::{data_dir, demo, serve};
-use slackwater_client::Client;
 use tracing_subscriber::EnvFilter;
 
 /// A control plane for elastic batch executors that keep results on local disk
@@ -50,7 +49,7 @@ enum ExecutorCommand {
 
 #[derive(Args)]
 struct ServerAddress {
-    /// The server
+    /// The server, or several replicas separated by commas
     #[arg(long, env = "SLACKWATER_URL", default_value = "http://127.0.0.1:7420")]
     url: String,
 
@@ -64,13 +63,11 @@ struct ServerAddress {
 }
 
 impl ServerAddress {
-    fn client(self) -> anyhow::Result<Client> {
-        let token = match self.token {
-            Some(token) => token,
-            None => data_dir::admin_token_for(&self.url, self.data_dir)
-                .context("no token for this server; set SLACKWATER_TOKEN")?,
-        };
-        Ok(Client::new(&self.url, token.trim())?)
+    fn token(&self) -> anyhow::Result<String> {
+        let found = || data_dir::admin_token_for(&self.url, self.data_dir.clone());
+        let token =
+            self.token.clone().or_else(found).context("no token for this server; set SLACKWATER_TOKEN")?;
+        Ok(token.trim().to_owned())
     }
 }
 
@@ -95,7 +92,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Demo(options) => demo::run(options).await,
         Command::Serve(options) => serve::run(options).await,
         Command::Executor(ExecutorCommand::Start { server, options }) => {
-            slackwater_executor::run(server.client()?, options).await
+            slackwater_executor::run(&server.url, &server.token()?, options).await
         }
         Command::Openapi => Ok(io::stdout().write_all(slackwater::openapi_json()?.as_bytes())?),
     }
@@ -107,7 +104,7 @@ async fn main() -> ExitCode {
     // The demo tells its own story.
     start_logging(
         log_format,
-        if matches!(command, Command::Demo(_)) { "warn" } else { "warn,slackwater=info" },
+        if matches!(command, Command::Demo(_)) { "warn" } else { "warn,slackwater=info,sqlx=off" },
     );
     raise_open_file_limit();
     match run(command).await {

@@ -2,20 +2,23 @@
 
 mod database;
 mod first_start;
+mod http;
+mod options;
+mod tls;
 
 use std::{
     io::{self, IsTerminal},
     net::{Ipv4Addr, SocketAddr},
-    path::PathBuf,
     sync::Arc,
 };
 
 use anyhow::{Context, anyhow, ensure};
-use axum::serve::ListenerExt;
+pub use options::{DEFAULT_ADDRESS, Options};
 use slackwater_client::fetch::Fetcher;
 use slackwater_launcher::LocalLauncher;
 use slackwater_model::Duration;
 use slackwater_store::Store;
+use tls::Tls;
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
@@ -27,47 +30,19 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     api,
     app::App,
+    chores::{Background, Chore},
     data_dir::DataDir,
     dispatch::Dispatch,
-    keeper::{self, Launchers},
-    postgres::{self, PrivatePostgres},
+    keeper::{Launchers, RecordExits, Sweep},
+    postgres::PrivatePostgres,
+    prune::Prune,
+    replicas::CheckIn,
     secrets::{self, Signer},
 };
 
-pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7420";
 /// How long requests in flight, such as downloads, may delay a shutdown.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(10);
-const SHORTEST_HEARTBEAT_TIMEOUT: Duration = Duration::from_millis(300);
-
-#[derive(Clone, clap::Args)]
-pub struct Options {
-    /// The address for the API and the dashboard
-    #[arg(long, env = "SLACKWATER_LISTEN", default_value = DEFAULT_ADDRESS, value_name = "ADDRESS")]
-    pub listen: String,
-
-    /// Where to keep the admin token, local executors' files and the private Postgres [default: ~/.local/share/slackwater]
-    #[arg(long, env = "SLACKWATER_DATA_DIR", value_name = "DIR")]
-    pub data_dir: Option<PathBuf>,
-
-    /// A Postgres to use in place of the private one; add ?sslmode=verify-full for TLS
-    #[arg(long, env = "SLACKWATER_DATABASE_URL", hide_env_values = true, value_name = "URL")]
-    pub database_url: Option<String>,
-
-    /// The URL at which launched executors and browsers reach this server, if it is not --listen
-    #[arg(long, env = "SLACKWATER_PUBLIC_URL", value_name = "URL")]
-    pub public_url: Option<url::Url>,
-
-    /// How long an executor may go without a sync before it is lost
-    #[arg(long, env = "SLACKWATER_HEARTBEAT_TIMEOUT", default_value = "30s", value_name = "DURATION")]
-    pub heartbeat_timeout: Duration,
-
-    /// The admin token, in place of the one in the data directory. Prefer the variable: flags show in `ps`
-    #[arg(long, env = "SLACKWATER_ADMIN_TOKEN", hide_env_values = true, value_name = "TOKEN")]
-    pub admin_token: Option<String>,
-
-    #[command(flatten)]
-    pub postgres: postgres::Options,
-}
+const LONGEST_SWEEP_PAUSE: Duration = Duration::from_secs(30);
 
 /// Serves until SIGINT or SIGTERM.
 pub async fn run(options: Options) -> anyhow::Result<()> {
@@ -86,9 +61,11 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         println!("Sign in once with {}", server.sign_in_link().await?);
     }
 
-    interrupted.cancelled().await;
+    // Only a newer version's migration closes a server that was not interrupted.
+    let is_superseded = interrupted.run_until_cancelled(server.app.closing.cancelled()).await.is_some();
     tracing::info!("shutting down; local executors keep their tasks and data for an hour");
     server.stop().await;
+    ensure!(!is_superseded, "a newer Slackwater has migrated the database; upgrade this Slackwater");
     Ok(())
 }
 
@@ -118,18 +95,21 @@ pub(crate) struct Server {
     pub url: String,
     pub admin_token: String,
     is_first_start: bool,
-    http: JoinHandle<io::Result<()>>,
+    http: JoinHandle<()>,
     postgres: Option<PrivatePostgres>,
     data_dir: DataDir,
 }
 
 impl Server {
     pub async fn start(listener: TcpListener, options: Options) -> anyhow::Result<Self> {
-        ensure!(
-            options.heartbeat_timeout >= SHORTEST_HEARTBEAT_TIMEOUT,
-            "--heartbeat-timeout must be at least {SHORTEST_HEARTBEAT_TIMEOUT}"
-        );
-        let url = own_url(options.public_url.as_ref(), listener.local_addr()?)?;
+        options.check()?;
+        let tls = options
+            .tls_cert
+            .clone()
+            .zip(options.tls_key.clone())
+            .map(|(cert, key)| Tls::load(cert, key))
+            .transpose()?;
+        let url = own_url(&options, listener.local_addr()?);
         let data_dir = DataDir::open(options.data_dir.clone())?;
         let (store, postgres) = database::open(&options, &data_dir).await?;
 
@@ -137,11 +117,12 @@ impl Server {
         let secret = store.installation_secret(&candidate).await?;
         let admin_from_environment =
             options.admin_token.as_deref().map(str::trim).filter(|token| !token.is_empty());
-        let (signer, closing) = (Signer::new(&secret), CancellationToken::new());
-        let server =
-            slackwater_planner::Server { host: data_dir.host, heartbeat_timeout: options.heartbeat_timeout };
+        let (signer, closing, background) =
+            (Signer::new(&secret), CancellationToken::new(), Background::default());
         let app = App {
-            dispatch: start_keeper(&store, server, &data_dir, &url, &signer, &closing)?,
+            dispatch: start_keeper(&options, &store, &data_dir, &url, &signer, &closing, &background).await?,
+            background,
+            launchers: options.launchers.clone(),
             store,
             signer,
             fetcher: Fetcher::default(),
@@ -154,15 +135,13 @@ impl Server {
             None => first_start::admin_token(&app, &data_dir).await?,
         };
         let is_first_start = secret == candidate;
-        if is_first_start && postgres.is_some() {
+        if is_first_start && postgres.is_some() && options.launchers.iter().any(|kind| kind == "local") {
             first_start::create_default_group(&app).await?;
         }
 
-        // Without this an answer can wait for the acknowledgement of the one before.
-        let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-        let http =
-            axum::serve(listener, api::router(app.clone())).with_graceful_shutdown(closing.cancelled_owned());
-        let http = tokio::spawn(http.into_future());
+        app.background.repeat(Prune { store: app.store.clone(), history: options.history });
+        tls.iter().for_each(|tls| app.background.repeat(tls.clone()));
+        let http = tokio::spawn(http::serve(listener, tls, api::router(app.clone()), closing));
         Ok(Self { app, url, admin_token, is_first_start, http, postgres, data_dir })
     }
 
@@ -176,7 +155,7 @@ impl Server {
         let finish = async {
             // Serving only ends in an error if it panicked, which has been logged.
             let _ = (&mut self.http).await;
-            self.app.dispatch.stop().await;
+            self.app.background.stop().await;
             self.app.store.close().await;
         };
         if tokio::time::timeout(SHUTDOWN_GRACE.to_std(), finish).await.is_err() {
@@ -188,33 +167,59 @@ impl Server {
     }
 }
 
-fn start_keeper(
+async fn start_keeper(
+    options: &Options,
     store: &Store,
-    server: slackwater_planner::Server,
     data_dir: &DataDir,
     url: &str,
     signer: &Signer,
     closing: &CancellationToken,
+    background: &Background,
 ) -> anyhow::Result<Dispatch> {
+    let server =
+        slackwater_planner::Server { host: data_dir.host, heartbeat_timeout: options.heartbeat_timeout };
     let program = std::env::current_exe().context("cannot find this program's own path")?;
-    let (exits, exited) = mpsc::unbounded_channel();
+    let (exited, exits) = mpsc::unbounded_channel();
     let bundled_command = vec![program.into(), "executor".into(), "start".into()];
-    let local = Arc::new(LocalLauncher::new(data_dir.executors(), bundled_command, exits));
-    local.announce(url).context("cannot write to the data directory")?;
-    let launchers = Launchers { local: local.clone(), url: url.to_owned(), signer: signer.clone() };
-    let dispatch = Dispatch::start(store.clone(), server, launchers, closing.clone());
-    dispatch.spawn(keeper::record_exits(store.clone(), dispatch.clone(), exited));
-    dispatch.spawn(keeper::sweep(store.clone(), local));
+    let local = Arc::new(LocalLauncher::new(data_dir.executors(), bundled_command, exited));
+    let launchers = Launchers {
+        local: local.clone(),
+        allowed: options.launchers.clone(),
+        url: url.to_owned(),
+        signer: signer.clone(),
+    };
+    let dispatch = Dispatch::start(store.clone(), server, launchers, closing.clone(), background.clone());
+
+    let mut check_in = CheckIn {
+        store: store.clone(),
+        dispatch: dispatch.clone(),
+        launcher: local.clone(),
+        server,
+        url: url.to_owned(),
+        announced: Vec::new(),
+        superseded: closing.clone(),
+    };
+    // Before the first request, so that this server already knows whether it is alone.
+    check_in.step().await.context("cannot announce this server")?;
+    background.repeat(check_in);
+    background.repeat(RecordExits {
+        store: store.clone(),
+        dispatch: dispatch.clone(),
+        background: background.clone(),
+        exits,
+        pending: None,
+    });
+    let every = options.heartbeat_timeout.min(LONGEST_SWEEP_PAUSE).to_std();
+    background.repeat(Sweep { store: store.clone(), launcher: local, every });
     Ok(dispatch)
 }
 
-fn own_url(public_url: Option<&url::Url>, mut address: SocketAddr) -> anyhow::Result<String> {
-    if let Some(url) = public_url {
-        ensure!(matches!(url.scheme(), "http" | "https"), "--public-url must start with http:// or https://");
-        return Ok(url.as_str().trim_end_matches('/').to_owned());
+fn own_url(options: &Options, mut address: SocketAddr) -> String {
+    if let Some(url) = &options.public_url {
+        return url.as_str().trim_end_matches('/').to_owned();
     }
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
-    Ok(format!("http://{address}"))
+    format!("{}://{address}", if options.tls_cert.is_some() { "https" } else { "http" })
 }

@@ -17,6 +17,22 @@ fn every_reference_in_the_document_resolves() {
     assert_eq!(references.into_iter().find(|pointer| document.pointer(pointer).is_none()), None);
 }
 
+#[test]
+fn every_parameter_in_a_path_is_declared() {
+    let document: Value = serde_json::from_str(COMMITTED).unwrap();
+    for (path, operations) in document["paths"].as_object().unwrap() {
+        let named: Vec<_> = path.split(['{', '}']).skip(1).step_by(2).collect();
+        for operation in operations.as_object().unwrap().values() {
+            let declared = operation["parameters"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter(|parameter| parameter["in"] == "path");
+            assert_eq!(Vec::from_iter(declared.map(|parameter| text(&parameter["name"]))), named, "{path}");
+        }
+    }
+}
+
 #[tokio::test]
 async fn the_docs_page_needs_nothing_from_elsewhere() {
     let app = TestApp::start(&[]).await;

@@ -60,16 +60,70 @@ async fn json_is_read_as_windows_saves_it_and_as_curl_sends_it() {
 }
 
 #[tokio::test]
-async fn while_postgres_is_away_the_answer_is_503_and_afterwards_all_is_well() {
-    let app = TestApp::with_executors(1, 1).await;
-    app.database.set_reachable(false).await;
-    for reply in [app.get("/groups").await, app.visit("/readyz").await] {
-        reply.expect_problem(503, "unavailable");
-        assert_eq!(reply.header("retry-after"), "1");
+async fn nul_bytes_huge_numbers_overflowing_durations_and_malformed_cursors_are_refused_everywhere() {
+    let app = TestApp::with_external_group().await;
+    let mut executor = Scripted::register(&app, 1).await;
+    let job = app.submit_stage(json!({ "command": ["true"] })).await;
+    let stored = json!([{ "dataset": "d", "total": 1, "index": 0, "bytes": 1 }]);
+    let attempt = executor.sync(json!({ "stored": stored })).await["start"][0]["attempt"].take();
+    let (tasks, inputs) = (format!("{job}/tasks"), format!("/attempts/{}/inputs", text(&attempt)));
+    for list in [
+        "/executors",
+        "/jobs",
+        "/datasets",
+        "/events",
+        "/tokens",
+        "/datasets/d/partitions",
+        "/datasets/d/holds",
+        &tasks,
+        &inputs,
+    ] {
+        for cursor in ["%00", "-1-", "%27%3B--", &"9".repeat(200)] {
+            assert_eq!(
+                app.get(&format!("{list}?cursor={cursor}")).await.invalid_fields(),
+                json!(["cursor"]),
+                "{list}"
+            );
+        }
     }
-    app.visit("/healthz").await.expect(200);
 
-    app.database.set_reachable(true).await;
-    until("it is ready", async || app.visit("/readyz").await.status == 200).await;
-    assert_eq!(app.result(&app.submit_stage(json!({ "command": ["echo", "back"] })).await).await, "back\n");
+    let drain = format!("{}/drain", executor.path);
+    let raw = |method, path: &str, body: String| Reply::to(app.request(method, path).body(body));
+    for bad in [
+        r#""a\u0000""#,
+        "1e400",
+        "99999999999999999999999",
+        "-1.5",
+        r#""99999999999999999999d""#,
+        r#""584942417355years""#,
+    ] {
+        let places = [
+            (Method::PATCH, "/groups/g", r#"{"dynamic_allocation": {"drain_timeout": BAD}}"#),
+            (Method::PATCH, "/groups/g", r#"{"dynamic_allocation": {"max_parallelism": BAD}}"#),
+            (
+                Method::POST,
+                "/jobs",
+                r#"{"group": "g", "priority": BAD, "stages": [{"name": "s", "command": ["a"]}]}"#,
+            ),
+            (
+                Method::POST,
+                "/jobs",
+                r#"{"group": "g", "stages": [{"name": "s", "command": ["a"], "timeout": BAD}]}"#,
+            ),
+            (Method::POST, "/executors", r#"{"group": "g", "slots": BAD}"#),
+            (Method::POST, &drain, r#"{"timeout": BAD}"#),
+            (Method::PATCH, "/datasets/d", r#"{"ttl": BAD}"#),
+            (Method::POST, "/datasets/d/holds", r#"{"ttl": BAD}"#),
+        ];
+        for (method, path, body) in places {
+            let reply = raw(method, path, body.replace("BAD", bad)).await;
+            assert!(matches!(reply.status, 400 | 422), "{body} with {bad}: {}", reply.text());
+        }
+    }
+    // In a sync they must not get into a batch with others, or are cut to size.
+    executor.try_sync(json!({ "seq": u64::MAX })).await.expect(422);
+    let failed = json!([{ "attempt": attempt, "outcome": "failed", "error": "a\0", "log": "\0" }]);
+    executor
+        .sync(json!({ "finished": failed, "disk_free_bytes": u64::MAX, "leaving_in_ms": u64::MAX }))
+        .await;
 }

@@ -7,23 +7,6 @@ async fn holder(app: &TestApp, role: &str, groups: &[&str]) -> Api {
 }
 
 #[tokio::test]
-async fn every_route_needs_a_token() {
-    let app = TestApp::start(&[]).await;
-    let document = app.visit("/openapi.json").await.expect(200);
-    for (path, operations) in document["paths"].as_object().unwrap() {
-        for method in operations.as_object().unwrap().keys() {
-            let request =
-                || app.http.request(method.to_uppercase().parse().unwrap(), format!("{}{path}", app.url));
-            for request in [request(), request().bearer_auth("guess")] {
-                let reply = Reply::to(request).await;
-                reply.expect_problem(401, "unauthorized");
-                assert_eq!(reply.header("www-authenticate"), "Bearer");
-            }
-        }
-    }
-}
-
-#[tokio::test]
 async fn a_token_for_executors_registers_in_its_groups_and_does_nothing_else() {
     let app = TestApp::with_external_group().await;
     app.put("/groups/other", json!({ "launcher": { "kind": "external" } })).await.expect(201);

@@ -74,7 +74,7 @@ async fn a_group_is_paused_resumed_given_executors_and_deleted() {
     );
     confirm(browser, "/groups/g/resume", "0 active slots", &[]).await;
     let refused = browser.fill_in("/groups/g/launch", &[("count", "5")]).await;
-    assert!(refused.one("[role=alert]").contains("above its max_parallelism of 4"));
+    assert!(refused.one("[role=alert]").contains("above its maximum of 4"));
     confirm(browser, "/groups/g/launch", "has 0 slots, and may have 4", &[("count", "2")]).await;
     app.settles_at(2).await;
     assert_eq!(browser.fill_in("/groups/g/delete", &[]).await.status, 409);

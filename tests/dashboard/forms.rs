@@ -42,6 +42,8 @@ async fn each_fault_is_shown_beside_its_field_and_nothing_typed_is_lost() {
         );
     }
     assert_eq!(app.read("/groups/etl").await["spec"], spec);
+    let both = browser.fill_in("/new/group", &[("name", "a b"), (MAXIMUM, "0")]).await;
+    assert_eq!(both.attributes("[aria-invalid]", "name"), ["name", MAXIMUM]);
 }
 
 #[tokio::test]
@@ -65,27 +67,30 @@ async fn a_change_by_someone_else_is_not_overwritten_without_a_warning() {
     let mut browser = Browser::of_admin(&app).await;
     let form = browser.page("/groups/g/edit").await;
     let other = app.post("/tokens", json!({ "name": "deploy-bot", "role": "admin" })).await.expect(201);
-    let patch = json!({ "dynamic_allocation": { "max_parallelism": 6 } });
+    let patch = json!({ "paused": true, "dynamic_allocation": { "max_parallelism": 6 } });
     app.with_token(text(&other["token"])).patch("/groups/g", patch).await.expect(200);
 
     let warned = browser.submit(&form, &[(MAXIMUM, "9")]).await;
     assert_eq!(warned.status, 412);
     let warning = [
         "deploy-bot has changed this group since you opened the form.",
+        "Paused is now on; that is kept.",
         "Maximum slots is now 6; you have 9.",
     ];
-    assert_eq!(warned.texts("#warning p")[..2], warning);
+    assert_eq!(warned.texts("#warning p")[..3], warning);
     let maximum =
         async || app.read("/groups/g").await["spec"]["dynamic_allocation"]["max_parallelism"].take();
     assert_eq!(maximum().await, 6);
     browser.submit(&warned, &[]).await.expect(303);
     assert_eq!(maximum().await, 9);
+    assert_eq!(app.read("/groups/g").await["spec"]["paused"], true);
 }
 
 #[tokio::test]
 async fn a_job_that_is_posted_twice_is_submitted_once_and_its_result_downloads() {
     let app = TestApp::with_group(local_group(json!({}))).await;
     let mut browser = Browser::of_admin(&app).await;
+    assert_eq!(browser.page("/new/job?group=deleted").await.texts("#group [selected]"), ["deleted"]);
     let form = browser.page("/new/job").await;
     assert_eq!(browser.submit(&form, &[]).await.attributes("[aria-invalid]", "name"), ["stages[0].command"]);
     let entries = [

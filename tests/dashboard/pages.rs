@@ -191,3 +191,35 @@ async fn a_browser_gets_problems_as_pages() {
     let page = browser.open("/").await;
     assert_eq!((page.status, page.one("h1")), (503, "Unavailable".to_owned()));
 }
+
+#[tokio::test]
+async fn a_job_says_why_it_waits_that_its_result_was_lost_and_how_long_its_retry_took() {
+    let app = TestApp::with_external_group().await;
+    let job = app.submit_stage(json!({ "command": ["true"] })).await;
+    app.pass("2min").await;
+    let mut browser = Browser::of_admin(&app).await;
+    assert!(
+        browser
+            .page(&job)
+            .await
+            .one("#waiting")
+            .starts_with("It waits for a slot, and g has 0 slots for 1 task")
+    );
+    assert_eq!(browser.page("/").await.attributes("#problems li", "class"), ["unserved"]);
+
+    let mut executor = Scripted::register(&app, 1).await;
+    let task = executor.take().await.remove(0);
+    executor.sync(json!({ "finished": [Scripted::success(&task)] })).await;
+    app.delete(&executor.path).await.expect(202);
+    assert!(browser.page(&job).await.one("#loss").starts_with("Its output is gone: partition 0 was lost"));
+
+    app.pass("5h").await;
+    let retried = app.post(&format!("{job}/retry"), json!({})).await.expect(200);
+    assert_eq!(
+        [&retried["stages"][0]["ready_at"], &retried["stages"][0]["started_at"]],
+        [&retried["retried_at"], &Value::Null]
+    );
+    app.pass("3h").await;
+    let spent = browser.page(&job).await.one("#stage-s .spent p");
+    assert!(spent.starts_with("3 h") && spent.ends_with("waiting for a slot"), "{spent}");
+}

@@ -53,8 +53,10 @@ async fn a_token_is_shown_once_and_revoking_it_ends_its_session() {
     let refused = admin.fill_in("/new/token", &[("name", "guest"), ("role", "client")]).await;
     assert_eq!(refused.one("#groups-error"), "Groups must list at least one group for the role client.");
     let secret = admin.submit(&refused, &[("groups", "a, b")]).await.one("#secret");
+    assert_eq!(admin.submit(&refused, &[("groups", "a, b")]).await.status, 409);
     let mut guest = Browser::signed_in(&app, &secret).await;
     assert_eq!(guest.page("/").await.one("#account"), "guest (client)");
+    assert_eq!(guest.page("/").await.one(".empty"), "This token is for a, b, and there is no such group.");
 
     let tokens = admin.page("/tokens").await;
     assert_eq!(tokens.texts("#tokens tbody tr > *")[..3], ["guest", "client", "a, b"]);

@@ -15,7 +15,7 @@ use tempfile::TempDir;
 
 use super::{
     Api, Database, Process, Value, block_on, eventually, files_under, json, processes_mentioning, slackwater,
-    text,
+    text, until,
 };
 
 pub const ADMIN_TOKEN: &str = "admin-token-of-the-tests";
@@ -54,10 +54,20 @@ fn loopback_address() -> String {
     }
 }
 
-async fn serve(dir: &Path, database: &Database, address: &str, flags: &[String]) -> (Process, String) {
-    let mut command = slackwater(&["serve", "--listen", address, "--database-url", &database.url]);
-    command.args(flags).arg("--data-dir").arg(dir).env("SLACKWATER_ADMIN_TOKEN", ADMIN_TOKEN);
-    let mut server = Process::spawn(command.env("CLOUD_SECRET", "of the server"));
+/// For a server whose address must be known before it starts.
+pub fn free_address() -> String {
+    std::net::TcpListener::bind(loopback_address()).unwrap().local_addr().unwrap().to_string()
+}
+
+fn server_command(dir: &Path, database_url: &str, address: &str, flags: &[String]) -> Command {
+    let mut command = slackwater(&["serve", "--listen", address, "--database-url", database_url]);
+    command.args(flags).arg("--data-dir").arg(dir);
+    command.env("SLACKWATER_ADMIN_TOKEN", ADMIN_TOKEN).env("CLOUD_SECRET", "of the server");
+    command
+}
+
+async fn serve(mut command: Command) -> (Process, String) {
+    let mut server = Process::spawn(&mut command);
     let url = server.says("listening on ").await;
     (server, url)
 }
@@ -66,7 +76,8 @@ impl TestApp {
     pub async fn start(flags: &[&str]) -> Self {
         let (dir, database) = (tempfile::tempdir().unwrap(), Database::create().await);
         let flags: Vec<_> = flags.iter().map(ToString::to_string).collect();
-        let (server, url) = serve(&dir.path().join("data"), &database, &loopback_address(), &flags).await;
+        let (server, url) =
+            serve(server_command(&dir.path().join("data"), &database.url, &loopback_address(), &flags)).await;
         database.execute(MOVABLE_CLOCK).await;
         Self { api: Api::new(&url, ADMIN_TOKEN), server, flags, database, dir }
     }
@@ -99,22 +110,39 @@ impl TestApp {
 
     /// Kills the server if it still runs, and starts it again at the same address.
     pub async fn restart(&mut self) {
-        self.restart_at(&self.url.replace("http://", "")).await;
+        self.restart_as(self.command_at(&self.url.replace("http://", ""))).await;
     }
 
     pub async fn restart_elsewhere(&mut self) {
-        self.restart_at(&loopback_address()).await;
+        self.restart_as(self.command_at(&loopback_address())).await;
     }
 
-    async fn restart_at(&mut self, address: &str) {
+    pub async fn restart_with_env(&mut self, name: &str, value: &str) {
+        let mut command = self.command_at(&loopback_address());
+        command.env(name, value);
+        self.restart_as(command).await;
+    }
+
+    fn command_at(&self, address: &str) -> Command {
+        server_command(&self.path("data"), &self.database.url, address, &self.flags)
+    }
+
+    async fn restart_as(&mut self, command: Command) {
         self.server.kill();
-        (self.server, self.api.url) = serve(&self.path("data"), &self.database, address, &self.flags).await;
+        (self.server, self.api.url) = serve(command).await;
     }
 
     /// A second server on the same database.
     pub async fn replica(&self) -> (Process, Api) {
+        self.replica_through(&self.database.url).await
+    }
+
+    pub async fn replica_through(&self, database_url: &str) -> (Process, Api) {
         let (server, url) =
-            serve(&self.path("replica"), &self.database, &loopback_address(), &self.flags).await;
+            serve(server_command(&self.path("replica"), database_url, &loopback_address(), &self.flags))
+                .await;
+        let is_listed = || std::fs::read_to_string(self.path("data/server-urls")).unwrap().contains(&url);
+        until("the first server knows of it", async || is_listed()).await;
         (server, Api::new(&url, ADMIN_TOKEN))
     }
 
@@ -226,7 +254,7 @@ impl Drop for TestApp {
 }
 
 /// Local executors outlive their server. Their tasks die with them.
-fn end_executors(root: &Path) {
+pub fn end_executors(root: &Path) {
     // One that was launched just as its server was killed has no pid file.
     for pid in processes_mentioning(root) {
         let _ = signal::kill(Pid::from_raw(pid.cast_signed()), Signal::SIGKILL);

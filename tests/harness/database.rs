@@ -57,6 +57,14 @@ async fn administer(sql: String) {
     run(&mut PgConnection::connect(&CLUSTER.0).await.unwrap(), sql).await;
 }
 
+/// Lists every stored count that disagrees with the rows it counts.
+pub const RECOUNT: &str = include_str!("recount.sql");
+
+/// The first column of every row, which must be text.
+pub async fn query(url: &str, sql: &'static str) -> Vec<String> {
+    sqlx::query_scalar(sql).fetch_all(&mut PgConnection::connect(url).await.unwrap()).await.unwrap()
+}
+
 pub struct Database {
     name: String,
     pub url: String,
@@ -81,26 +89,24 @@ impl Database {
         connection
     }
 
-    /// The first column of every row, which must be text.
     pub async fn column(&self, sql: &'static str) -> Vec<String> {
-        sqlx::query_scalar(sql).fetch_all(&mut PgConnection::connect(&self.url).await.unwrap()).await.unwrap()
+        query(&self.url, sql).await
     }
 
-    /// Turns everyone away, or lets them in again.
+    /// Turns every server away, or lets them in again.
     pub async fn set_reachable(&self, is_reachable: bool) {
         administer(format!("ALTER DATABASE {} ALLOW_CONNECTIONS {is_reachable}", self.name)).await;
         if !is_reachable {
             administer(format!(
-                "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = '{}'",
+                "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = '{}' AND application_name = 'slackwater'",
                 self.name
             ))
             .await;
         }
     }
 
-    /// Every stored count that disagrees with the rows it counts.
     pub async fn miscounts(&self) -> Vec<String> {
-        self.column(include_str!("recount.sql")).await
+        self.column(RECOUNT).await
     }
 }
 

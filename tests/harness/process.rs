@@ -70,6 +70,10 @@ impl Process {
         eventually("the process exits", async || self.child.try_wait().unwrap()).await
     }
 
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     pub fn kill(&mut self) {
         self.child.kill().unwrap();
         self.child.wait().unwrap();
@@ -94,7 +98,7 @@ impl Drop for Process {
             eprintln!(
                 "--- log of process {}\n{}",
                 self.pid(),
-                lines[lines.len().saturating_sub(60)..].join("\n")
+                lines[lines.len().saturating_sub(30)..].join("\n")
             );
         }
     }

@@ -34,4 +34,5 @@ SELECT format('attempt %s is open in a job that has ended', open_attempts.id)
 FROM open_attempts JOIN jobs ON jobs.id = job_id WHERE state <> 'running'
 
 UNION ALL
-SELECT DISTINCT format('job %s has items but no row', job_id) FROM stage_items WHERE job_id NOT IN (SELECT id FROM jobs)
+SELECT DISTINCT format('job %s has items but no row', job_id) FROM stage_items 
+WHERE job_id NOT IN (SELECT id FROM jobs UNION SELECT job_id FROM leftovers)

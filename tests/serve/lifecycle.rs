@@ -96,8 +96,7 @@ async fn the_private_postgres_survives_kill_9_of_itself_and_of_the_server() {
 }
 
 #[tokio::test]
-async fn a_shutdown_answers_parked_syncs_and_executors_find_the_next_server_at_any_address_for_the_next_server()
- {
+async fn a_shutdown_answers_parked_syncs_and_executors_find_the_next_server_at_any_address() {
     let mut app = TestApp::with_executors(1, 1).await;
     let gate = Gate::new(&app, "gate");
     let job = app.submit_stage(json!({ "command": gate.command("echo survived") })).await;

@@ -62,10 +62,16 @@ async fn a_database_that_is_too_old() {
 
 #[tokio::test]
 async fn a_database_that_a_newer_version_has_migrated() {
-    let app = TestApp::start(&[]).await;
+    let mut app = TestApp::start(&[]).await;
     app.database.execute("INSERT INTO _sqlx_migrations VALUES (999, 'future', now(), true, '', 0)").await;
     assert_says(
         &refusal(&["--database-url", &app.database.url]).await,
+        &["a newer Slackwater", "upgrade this Slackwater"],
+    );
+    // The one that was running leaves it too.
+    assert_eq!(app.server.exit().await.code(), Some(1));
+    assert_says(
+        app.server.stderr().lines().last().unwrap(),
         &["a newer Slackwater", "upgrade this Slackwater"],
     );
 }

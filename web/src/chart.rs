@@ -33,7 +33,12 @@ impl HtmlSafe for Chart {}
 
 #[derive(Template)]
 #[template(path = "parts/sparkline.html")]
-pub(crate) struct Sparkline(Chart);
+pub(crate) struct Sparkline {
+    description: String,
+    steps: usize,
+    series: Vec<Series>,
+    top: u64,
+}
 
 impl HtmlSafe for Sparkline {}
 
@@ -49,22 +54,17 @@ struct Label {
 
 impl Chart {
     pub fn of_load(history: &History) -> Self {
-        let (load, capacity) = (peak(history, |point| point.load), peak(history, |point| point.capacity));
-        let shown = if capacity == 0 { load } else { load.min(capacity * LOAD_SHOWN_OVER_CAPACITY) };
-        let top = round_top(shown.max(capacity), 10);
+        let Sparkline { description, steps, series, top } = Sparkline::new(history);
+        let load = peak(history, |point| point.load);
         let marks = |amount: fn(&HistoryPoint) -> u64| {
             let marked = history.points.iter().enumerate().filter(|(_, point)| amount(point) > 0);
             marked.map(|(step, _)| percent(step as f64 + 0.5, history.points.len() as f64)).collect()
         };
-        let (tasks, slots) = (words::count(load, "task"), words::count(capacity, "slot"));
         Self {
             class: "chart",
-            description: format!("Load against capacity: at most {tasks} and {slots}"),
-            steps: history.points.len(),
-            series: vec![
-                Series { class: "capacity", line: line(history, top, |point| point.capacity) },
-                Series { class: "load", line: line(history, top, |point| point.load) },
-            ],
+            description,
+            steps,
+            series,
             levels: levels(top, words::number),
             times: times(history),
             launches: marks(|point| point.launched),
@@ -94,7 +94,19 @@ impl Chart {
 
 impl Sparkline {
     pub fn new(history: &History) -> Self {
-        Self(Chart::of_load(history))
+        let (load, capacity) = (peak(history, |point| point.load), peak(history, |point| point.capacity));
+        let shown = if capacity == 0 { load } else { load.min(capacity * LOAD_SHOWN_OVER_CAPACITY) };
+        let top = round_top(shown.max(capacity), 10);
+        let (tasks, slots) = (words::count(load, "task"), words::count(capacity, "slot"));
+        Self {
+            description: format!("Load against capacity: at most {tasks} and {slots}"),
+            steps: history.points.len(),
+            series: vec![
+                Series { class: "capacity", line: line(history, top, |point| point.capacity) },
+                Series { class: "load", line: line(history, top, |point| point.load) },
+            ],
+            top,
+        }
     }
 }
 

@@ -6,7 +6,12 @@ mod job;
 
 use askama::Template;
 
-use crate::{Form, Frame, form::{Control, Field}, frame::Link, words};
+use crate::{
+    Form, Frame,
+    form::{Control, Field},
+    frame::Link,
+    words,
+};
 
 #[derive(Template)]
 #[template(path = "dialog.html")]

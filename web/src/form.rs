@@ -65,6 +65,11 @@ impl Field {
         Self { value: value.to_string(), ..self }
     }
 
+    /// If not, it must still be shown, or the browser would quietly choose another.
+    pub fn is_among(&self, options: &[(String, String)]) -> bool {
+        options.iter().any(|(value, _)| *value == self.value)
+    }
+
     fn keys(&self) -> impl Iterator<Item = &str> {
         self.name.split(['.', '[', ']']).filter(|key| !key.is_empty())
     }
@@ -93,7 +98,7 @@ impl Form {
         self.sections.iter().flat_map(|section| &section.fields)
     }
 
-    fn fields_mut(&mut self) -> impl Iterator<Item = &mut Field> {
+    pub(crate) fn fields_mut(&mut self) -> impl Iterator<Item = &mut Field> {
         self.sections.iter_mut().flat_map(|section| &mut section.fields)
     }
 
@@ -130,7 +135,12 @@ impl Form {
     /// Puts each fault beside the field that it concerns.
     pub fn blame(&mut self, problem: &Problem) {
         if problem.errors.is_empty() {
-            self.errors.push(problem.detail.clone());
+            self.errors.push(
+                problem
+                    .detail
+                    .replace("Add ?force=true", "Choose Force")
+                    .replace("max_parallelism", "maximum"),
+            );
         }
         // A rule may name another setting, which is known here by its label.
         let keys = self

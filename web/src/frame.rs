@@ -20,6 +20,8 @@ pub struct Frame {
 pub struct Account {
     pub name: String,
     pub role: Role,
+    /// `None` means every group.
+    pub groups: Option<Vec<String>>,
     pub csrf_token: String,
     pub may_use: bool,
     pub may_operate: bool,

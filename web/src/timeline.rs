@@ -43,7 +43,7 @@ impl Bar {
 
     pub fn description(&self) -> String {
         let texts: Vec<_> = self.segments.iter().map(|segment| segment.text.as_str()).collect();
-        if texts.is_empty() { "nothing yet".to_owned() } else { texts.join(", ") }
+        if texts.is_empty() { "nothing".to_owned() } else { texts.join(", ") }
     }
 }
 
@@ -57,7 +57,7 @@ pub(crate) fn by_state(tasks: &TaskCounts) -> [(TaskState, u32); 5] {
     ]
 }
 
-/// A job's life, from its submission to its end or to now.
+/// A job's latest run, from its submission or retry to its end or to now.
 pub(crate) struct Timeline {
     start: Time,
     end: Time,
@@ -65,7 +65,7 @@ pub(crate) struct Timeline {
 
 impl Timeline {
     pub fn new(job: &Job, now: Time) -> Self {
-        Self { start: job.created_at, end: job.finished_at.unwrap_or(now) }
+        Self { start: job.retried_at.unwrap_or(job.created_at), end: job.finished_at.unwrap_or(now) }
     }
 
     pub fn length(&self) -> Duration {
@@ -102,14 +102,14 @@ impl Timeline {
 
     fn bar(&self, spans: impl IntoIterator<Item = (&'static str, &'static str, Time, Time)>) -> Bar {
         let whole = self.length().as_millis() as f64;
-        let segments =
-            spans.into_iter().filter(|(_, _, from, to)| from < to).map(|(class, what, from, to)| Segment {
-                class,
-                x: percent(from.since(self.start).as_millis() as f64, whole),
-                // However short, it can be seen.
-                width: percent((to.since(from).as_millis() as f64).max(whole / 200.0), whole),
-                text: format!("{} {what}", words::span(to.since(from))),
-            });
+        let spans = spans.into_iter().map(|(class, what, from, to)| (class, what, from.max(self.start), to));
+        let segments = spans.filter(|(_, _, from, to)| from < to).map(|(class, what, from, to)| Segment {
+            class,
+            x: percent(from.since(self.start).as_millis() as f64, whole),
+            // However short, it can be seen.
+            width: percent((to.since(from).as_millis() as f64).max(whole / 200.0), whole),
+            text: format!("{} {what}", words::span(to.since(from))),
+        });
         Bar { class: "timeline", segments: segments.collect() }
     }
 }

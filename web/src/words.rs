@@ -93,6 +93,11 @@ pub fn without_log_path(text: &str) -> &str {
         .map_or(text, |(error, _)| error)
 }
 
+/// Why a dataset went, for a place that has named it already.
+pub fn without_own_id(detail: &str, dataset: impl Display) -> String {
+    detail.replace(&format!(" of dataset {dataset}"), "")
+}
+
 /// Shows the characters that would otherwise turn the rest of a sentence around.
 pub fn without_direction_overrides(text: &str) -> String {
     text.replace(|c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}'), "\u{fffd}")

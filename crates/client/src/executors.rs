@@ -7,7 +7,10 @@ use slackwater_model::{
     AttemptId, Executor, ExecutorId, Page, Registered, Registration, Source, SyncAnswer, SyncRequest, limits,
 };
 
-use crate::{Client, Result, json};
+use crate::{Client, Result};
+
+/// A task waits for this answer, and behind a load balancer the next try may reach a server that works.
+const INPUTS_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Client {
     /// A group's executors, newest first, including those that are gone.
@@ -17,17 +20,21 @@ impl Client {
 
     /// Registers an executor. Sync with the token in the answer.
     pub async fn register(&self, registration: &Registration) -> Result<Registered> {
-        json(self.request(Method::POST, &[&"executors"]).json(registration)).await
+        self.json(self.request(Method::POST, &[&"executors"]).json(registration)).await
     }
 
     /// Sends one sync, and gives up on the answer after `timeout`.
     pub async fn sync(&self, id: ExecutorId, request: &SyncRequest, timeout: Duration) -> Result<SyncAnswer> {
-        json(self.request(Method::POST, &[&"executors", &id, &"sync"]).json(request).timeout(timeout)).await
+        self.json(self.request(Method::POST, &[&"executors", &id, &"sync"]).json(request).timeout(timeout))
+            .await
     }
 
     /// One page of an attempt's inputs, in order, with where each is now.
     pub async fn inputs(&self, attempt: AttemptId, cursor: Option<&str>) -> Result<Page<Source>> {
         let request = self.request(Method::GET, &[&"attempts", &attempt, &"inputs"]);
-        json(request.query(&[("limit", limits::PAGE)]).query(&[("cursor", cursor)])).await
+        self.json(
+            request.query(&[("limit", limits::PAGE)]).query(&[("cursor", cursor)]).timeout(INPUTS_TIMEOUT),
+        )
+        .await
     }
 }

@@ -3,12 +3,12 @@
 use reqwest::Method;
 use slackwater_model::{Event, Group, GroupSpec, GroupStatus, Page};
 
-use crate::{Client, Result, json, send};
+use crate::{Client, Result};
 
 impl Client {
     /// Creates or replaces a group.
     pub async fn put_group(&self, name: &str, spec: &GroupSpec) -> Result<Group> {
-        json(self.request(Method::PUT, &[&"groups", &name]).json(spec)).await
+        self.json(self.request(Method::PUT, &[&"groups", &name]).json(spec)).await
     }
 
     /// Every group that the token may see.
@@ -18,16 +18,18 @@ impl Client {
 
     /// What a group is doing now.
     pub async fn group_status(&self, name: &str) -> Result<GroupStatus> {
-        json(self.request(Method::GET, &[&"groups", &name, &"status"])).await
+        self.json(self.request(Method::GET, &[&"groups", &name, &"status"])).await
     }
 
     /// Deletes a group. With `force`, its jobs are cancelled, its data released and its executors stopped.
     pub async fn delete_group(&self, name: &str, force: bool) -> Result<()> {
-        send(self.request(Method::DELETE, &[&"groups", &name]).query(&[("force", force)])).await.map(drop)
+        self.send(self.request(Method::DELETE, &[&"groups", &name]).query(&[("force", force)]))
+            .await
+            .map(drop)
     }
 
     /// The latest events of a group, newest first.
     pub async fn events(&self, group: &str) -> Result<Page<Event>> {
-        json(self.request(Method::GET, &[&"events"]).query(&[("group", group)])).await
+        self.json(self.request(Method::GET, &[&"events"]).query(&[("group", group)])).await
     }
 }

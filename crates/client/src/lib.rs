@@ -17,41 +17,37 @@ pub mod fetch;
 mod groups;
 mod jobs;
 mod results;
+mod servers;
 
-use std::{fmt, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 pub use error::{Error, Result};
 use reqwest::{Method, RequestBuilder, Response, Url};
 pub use results::ResultStream;
 use serde::de::DeserializeOwned;
+use servers::Servers;
 pub use slackwater_model as model;
-use slackwater_model::{Page, Problem, limits};
+use slackwater_model::{Page, limits};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Longer than the server ever keeps a request waiting.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(90);
 
-/// A connection to one server with one token. Cheap to clone.
+/// A connection to one installation with one token. Cheap to clone.
 #[derive(Clone)]
 pub struct Client {
     http: reqwest::Client,
-    url: Url,
+    servers: Arc<Servers>,
     token: String,
     client_side_cleanup: bool,
 }
 
 impl Client {
-    /// `url` is the server's root, such as `http://127.0.0.1:7420`. Nothing is sent yet.
+    /// `url` is the server's root, such as `http://127.0.0.1:7420`, or those of several replicas separated by
+    /// commas. A call that one of them fails goes to the next, if it is safe to repeat. Nothing is sent yet.
     pub fn new(url: &str, token: impl Into<String>) -> Result<Self> {
-        let parsed = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let url = parsed.ok_or_else(|| Error::InvalidUrl(url.to_owned()))?;
-        let mut builder = http_builder(url.scheme() == "https").read_timeout(SILENCE_TIMEOUT);
-        if matches!(url.host_str(), Some("localhost" | "[::1]"))
-            || url.host_str().is_some_and(|h| h.starts_with("127."))
-        {
-            builder = builder.no_proxy();
-        }
-        Ok(Self { http: builder.build()?, url, token: token.into(), client_side_cleanup: true })
+        let servers = Arc::new(Servers::parse(url)?);
+        Ok(Self { http: connect(&servers.urls)?, servers, token: token.into(), client_side_cleanup: true })
     }
 
     /// The same server, as someone else.
@@ -69,7 +65,7 @@ impl Client {
 
     /// Each part of `path` is escaped, so a name can never reach another route.
     fn request(&self, method: Method, path: &[&(dyn fmt::Display + Sync)]) -> RequestBuilder {
-        let mut url = self.url.clone();
+        let mut url = self.servers.urls[0].clone();
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.pop_if_empty().extend(["api", "v1"]).extend(path.iter().map(ToString::to_string));
         }
@@ -78,7 +74,15 @@ impl Client {
 
     /// The same client with connections of its own, for use on another runtime.
     fn reconnected(&self) -> Result<Self> {
-        Ok(Self::new(self.url.as_str(), &self.token)?.client_side_cleanup(self.client_side_cleanup))
+        Ok(Self { http: connect(&self.servers.urls)?, ..self.clone() })
+    }
+
+    async fn send(&self, request: RequestBuilder) -> Result<Response> {
+        self.servers.send(&self.http, request.build()?).await
+    }
+
+    async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
+        Ok(self.send(request).await?.json().await?)
     }
 
     /// Follows a list to its end.
@@ -86,7 +90,7 @@ impl Client {
         let (mut items, mut cursor) = (Vec::new(), None::<String>);
         loop {
             let page: Page<T> =
-                json(request().query(&[("limit", limits::PAGE)]).query(&[("cursor", cursor)])).await?;
+                self.json(request().query(&[("limit", limits::PAGE)]).query(&[("cursor", cursor)])).await?;
             items.extend(page.items);
             cursor = page.next_cursor;
             if cursor.is_none() {
@@ -98,7 +102,10 @@ impl Client {
 
 impl fmt::Debug for Client {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Client").field("url", &self.url.as_str()).finish_non_exhaustive()
+        formatter
+            .debug_struct("Client")
+            .field("urls", &Vec::from_iter(self.servers.urls.iter().map(Url::as_str)))
+            .finish_non_exhaustive()
     }
 }
 
@@ -115,18 +122,10 @@ pub fn http_builder(needs_tls: bool) -> reqwest::ClientBuilder {
     if needs_tls { builder } else { builder.tls_certs_only([]) }
 }
 
-async fn send(request: RequestBuilder) -> Result<Response> {
-    let response = request.send().await?;
-    let status = response.status();
-    if status.is_success() {
-        return Ok(response);
-    }
-    // A proxy in between answers in a format of its own.
-    let foreign =
-        |_| Problem::new(status.as_u16(), "unexpected_answer", format!("The server answered {status}."));
-    Err(Error::Refused(response.json().await.unwrap_or_else(foreign)))
-}
-
-async fn json<T: DeserializeOwned>(request: RequestBuilder) -> Result<T> {
-    Ok(send(request).await?.json().await?)
+fn connect(urls: &[Url]) -> Result<reqwest::Client> {
+    let builder = http_builder(urls.iter().any(|url| url.scheme() == "https")).read_timeout(SILENCE_TIMEOUT);
+    let is_local = |url: &Url| {
+        url.host_str().is_some_and(|host| matches!(host, "localhost" | "[::1]") || host.starts_with("127."))
+    };
+    Ok(if urls.iter().all(is_local) { builder.no_proxy() } else { builder }.build()?)
 }

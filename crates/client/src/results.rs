@@ -18,7 +18,7 @@ use reqwest::Method;
 use slackwater_model::{DatasetId, Duration, HoldId, JobId, JobState};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Client, Error, Result, send};
+use crate::{Client, Error, Result};
 
 /// How long the data stays held after this program has been killed.
 const HOLD_TTL: Duration = Duration::from_secs(60);
@@ -77,7 +77,7 @@ impl Client {
 
     /// The server words it best.
     async fn why_no_result(&self, job: JobId) -> Error {
-        let refusal = send(self.request(Method::GET, &[&"jobs", &job, &"result"])).await.err();
+        let refusal = self.send(self.request(Method::GET, &[&"jobs", &job, &"result"])).await.err();
         refusal.unwrap_or_else(|| {
             Error::Transport(format!("job {job} ended just now; ask for its result again"))
         })

@@ -24,14 +24,19 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::{Context, Options, Retries, hand_off, task};
+use crate::{Context, Options, hand_off, link::Retries, task};
 
 const INVENTORY_EVERY: Duration = Duration::from_secs(60);
 /// Each result may carry a log; this keeps a sync well under the server's limit.
 const RESULTS_PER_SYNC: usize = 1000;
-/// Beyond the time that a sync may park, a busy server gets this long to answer.
-const ANSWER_ALLOWANCE: Duration = Duration::from_secs(10);
-
+/// Beyond the time that a sync may park, a server gets a tenth of the heartbeat timeout to answer, within
+/// these bounds. That leaves time to try another replica when one has frozen.
+const SHORTEST_ALLOWANCE: Duration = Duration::from_secs(1);
+const USUAL_ALLOWANCE: Duration = Duration::from_secs(3);
+/// And one second more for this many entries, since an inventory takes time to send and to compare.
+const ENTRIES_PER_SECOND: usize = 20_000;
+/// So many time out before it doubles, so that a round of the replicas stays quick.
+const TIMEOUTS_PER_DOUBLING: u32 = 3;
 /// Enough to hide the latency of small partitions, without starving the tasks of disk.
 const HAND_OFFS_AT_ONCE: usize = 4;
 
@@ -120,7 +125,7 @@ impl Agent {
         inbox: &mut UnboundedReceiver<News>,
         signals: &mut Signals,
     ) -> anyhow::Result<()> {
-        let (mut retries, mut pause) = (None, None);
+        let (mut retries, mut pause, mut timeouts) = (None, None, 0);
         loop {
             if let Some(pause) = pause.take() {
                 tokio::select! { () = sleep(pause) => {}, () = signals.next() => self.leave() }
@@ -128,10 +133,14 @@ impl Agent {
             while let Ok(news) = inbox.try_recv() {
                 self.note(news);
             }
-            let request = self.snapshot().await?;
-            let client = self.context.client();
+            // After a failure it does not park, so that it soon knows whether this server works.
+            let wait = if retries.is_some() { Duration::ZERO } else { self.heartbeat_interval };
+            let request = self.snapshot(wait).await?;
+            let timeout =
+                self.allowance(&request, timeouts) + if request.has_news() { Duration::ZERO } else { wait };
+            let (client, sent_at) = (self.context.link.client(), Instant::now());
             let answer = tokio::select! {
-                answer = client.sync(self.id, &request, self.heartbeat_interval + ANSWER_ALLOWANCE) => answer,
+                answer = client.sync(self.id, &request, timeout) => answer,
                 // Only a parked sync is abandoned; otherwise steady news would never be acknowledged.
                 Some(news) = inbox.recv(), if !request.has_news() => {
                     self.note(news);
@@ -145,7 +154,7 @@ impl Agent {
             match answer {
                 Ok(answer) if answer.state == SyncState::Stopping => return Ok(()),
                 Ok(answer) => {
-                    retries = None;
+                    (retries, timeouts) = (None, 0);
                     self.acknowledge(&request);
                     self.obey(answer).await?;
                 }
@@ -158,14 +167,22 @@ impl Agent {
                 }
                 Err(_) if self.may_leave_unheard() => return Ok(()),
                 Err(error) => {
-                    if let Some(url_file) = &self.options.url_file {
-                        self.context.follow_server(url_file);
-                    }
+                    timeouts += u32::from(sent_at.elapsed() >= timeout);
+                    self.context.link.look_for_servers();
                     let new_spell = || Retries::new(self.heartbeat_interval / 2, self.options.give_up_after);
                     pause = Some(retries.get_or_insert_with(new_spell).pause_after(&error)?);
                 }
             }
         }
+    }
+
+    /// It grows while syncs keep timing out, in case the server is merely slow. It stays within a third of
+    /// the heartbeat timeout, or waiting for a frozen replica would be enough to expire.
+    fn allowance(&self, request: &SyncRequest, timeouts: u32) -> Duration {
+        let first = (self.heartbeat_interval * 6 / 10).clamp(SHORTEST_ALLOWANCE, USUAL_ALLOWANCE);
+        let grown = first.saturating_mul(2_u32.saturating_pow(timeouts / TIMEOUTS_PER_DOUBLING));
+        let for_its_size = Duration::from_secs((request.entries() / ENTRIES_PER_SECOND) as u64);
+        grown.min((2 * self.heartbeat_interval).max(USUAL_ALLOWANCE)) + for_its_size
     }
 
     /// The first signal asks for a drain, and a second one for its end.
@@ -199,7 +216,7 @@ impl Agent {
         }
     }
 
-    async fn snapshot(&mut self) -> anyhow::Result<SyncRequest> {
+    async fn snapshot(&mut self, wait: Duration) -> anyhow::Result<SyncRequest> {
         self.seq += 1;
         let finished = self.finished[..self.finished.len().min(RESULTS_PER_SYNC)].to_vec();
         let mut running = self.attempts.clone();
@@ -213,7 +230,7 @@ impl Agent {
         };
         Ok(SyncRequest {
             seq: self.seq,
-            wait_ms: self.heartbeat_interval.as_millis() as u64,
+            wait_ms: wait.as_millis() as u64,
             running: running.into_keys().collect(),
             finished,
             inventory,

@@ -64,7 +64,7 @@ impl Listing<'_> {
     /// Waits out an outage of the server, which must cost no attempt.
     async fn page(&self) -> Result<Page<Source>, Failure> {
         loop {
-            match self.context.client().inputs(self.attempt, self.cursor.as_deref()).await {
+            match self.context.link.client().inputs(self.attempt, self.cursor.as_deref()).await {
                 Ok(page) => return Ok(page),
                 Err(error) if error.is_transient() => tokio::time::sleep(RETRY_PAUSE).await,
                 Err(error) => return Err(Failure::InputLost { copy: None, error: error.to_string() }),

@@ -4,28 +4,25 @@ mod agent;
 mod data_server;
 mod hand_off;
 mod inputs;
+mod link;
 mod process;
 mod shelf;
 mod task;
 mod tether;
 mod work_dir;
 
-use std::{
-    net::SocketAddr,
-    path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError},
-};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc};
 
 use anyhow::{Context as _, bail};
-use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use bytesize::ByteSize;
-use slackwater_client::{Client, fetch::Fetcher};
+use slackwater_client::fetch::Fetcher;
 use slackwater_model::{Duration, JobSpec, Lifetime, Registered, Registration};
 pub use tether::Tether;
-use tokio::{net::TcpListener, sync::mpsc, time::Instant};
+use tokio::{net::TcpListener, sync::mpsc};
 
 use crate::{
     agent::{Agent, Signals},
+    link::{Link, Retries},
     shelf::Shelf,
     work_dir::WorkDir,
 };
@@ -68,37 +65,22 @@ pub struct Options {
     #[arg(long, env = "SLACKWATER_GIVE_UP_AFTER", default_value = "never", value_name = "DURATION")]
     pub give_up_after: Lifetime,
 
-    /// A file with the server's URL, read again whenever the server does not answer
+    /// A file with more of the server's URLs, read again whenever none answers
     #[arg(long, env = "SLACKWATER_URL_FILE", hide = true)]
     pub url_file: Option<PathBuf>,
 }
 
 /// What tasks need in order to run.
 struct Context {
-    client: Mutex<Client>,
-    token: String,
+    link: Link,
     fetcher: Fetcher,
     shelf: Arc<Shelf>,
     scratch: PathBuf,
 }
 
-impl Context {
-    fn client(&self) -> Client {
-        self.client.lock().unwrap_or_else(PoisonError::into_inner).clone()
-    }
-
-    /// Follows a server that was started again at another address.
-    fn follow_server(&self, url_file: &Path) {
-        if let Some(client) =
-            std::fs::read_to_string(url_file).ok().and_then(|url| Client::new(url.trim(), &self.token).ok())
-        {
-            *self.client.lock().unwrap_or_else(PoisonError::into_inner) = client;
-        }
-    }
-}
-
 /// Runs until the executor is told to stop. Its tasks and files end with it.
-pub async fn run(client: Client, options: Options) -> anyhow::Result<()> {
+pub async fn run(url: &str, token: &str, options: Options) -> anyhow::Result<()> {
+    let link = Link::new(url, options.url_file.clone(), token)?;
     let mut signals = Signals::new()?;
     let work_dir = WorkDir::create(&options.work_dir.clone().unwrap_or_else(std::env::temp_dir))?;
     let listener = TcpListener::bind(options.listen).await;
@@ -107,7 +89,7 @@ pub async fn run(client: Client, options: Options) -> anyhow::Result<()> {
 
     let registration = registration(&options, listener.local_addr()?)?;
     let registered = tokio::select! {
-        registered = register(&client, &registration, options.give_up_after) => registered?,
+        registered = register(&link, &registration, options.give_up_after) => registered?,
         () = signals.next() => return Ok(()),
     };
     tracing::info!(executor = %registered.id, group = options.group, slots = registration.slots, "registered");
@@ -116,8 +98,7 @@ pub async fn run(client: Client, options: Options) -> anyhow::Result<()> {
     let shelf = Arc::new(Shelf::new(work_dir.subdirectory("partitions")?, options.disk_reserve.as_u64()));
     tokio::spawn(data_server::serve(listener, shelf.clone(), registered.data_key.clone(), news.clone()));
     let context = Context {
-        client: Mutex::new(client.with_token(&registered.token)),
-        token: registered.token.clone(),
+        link: link.with_token(&registered.token),
         fetcher: Fetcher::default(),
         shelf,
         scratch: work_dir.subdirectory("scratch")?,
@@ -144,43 +125,17 @@ fn registration(options: &Options, address: SocketAddr) -> anyhow::Result<Regist
 }
 
 async fn register(
-    client: &Client,
+    link: &Link,
     registration: &Registration,
     give_up_after: Lifetime,
 ) -> anyhow::Result<Registered> {
     let mut retries = Retries::new(std::time::Duration::from_secs(2), give_up_after);
     loop {
-        match client.register(registration).await {
+        link.look_for_servers();
+        match link.client().register(registration).await {
             Ok(registered) => return Ok(registered),
             Err(error) if error.is_transient() => tokio::time::sleep(retries.pause_after(&error)?).await,
             Err(error) => bail!("cannot register: {error}"),
         }
-    }
-}
-
-/// One spell of failing to reach the server.
-struct Retries {
-    pauses: ExponentialBackoff,
-    since: Option<Instant>,
-    give_up_after: Lifetime,
-}
-
-impl Retries {
-    fn new(longest_pause: std::time::Duration, give_up_after: Lifetime) -> Self {
-        let first_pause = longest_pause.min(std::time::Duration::from_millis(50));
-        let pauses = ExponentialBuilder::new().with_min_delay(first_pause).with_max_delay(longest_pause);
-        Self { pauses: pauses.without_max_times().with_jitter().build(), since: None, give_up_after }
-    }
-
-    /// How long to wait before trying again, or the error to give up with.
-    fn pause_after(&mut self, error: &slackwater_client::Error) -> anyhow::Result<std::time::Duration> {
-        let since = *self.since.get_or_insert_with(|| {
-            tracing::warn!(%error, "cannot reach the server; retrying");
-            Instant::now()
-        });
-        if self.give_up_after.duration().is_some_and(|limit| since.elapsed() > limit.to_std()) {
-            bail!("gave up after {} without the server: {error}", self.give_up_after);
-        }
-        Ok(self.pauses.next().unwrap_or_default())
     }
 }

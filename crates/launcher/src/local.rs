@@ -32,14 +32,26 @@ use tokio::{
 use crate::{Error, Exit, Launch, Launcher};
 
 /// An allow-list, since the server's environment may hold any number of credentials.
-const INHERITED: [&str; 9] = ["PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LANGUAGE", "TZ", "TMPDIR"];
+const INHERITED: &[&str] = &[
+    "PATH",
+    "HOME",
+    "USER",
+    "LOGNAME",
+    "SHELL",
+    "LANG",
+    "LANGUAGE",
+    "TZ",
+    "TMPDIR",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+];
 /// Time for an executor to end its tasks, which it gives two seconds.
 const STOP_GRACE: Duration = Duration::from_secs(5);
 const STOP_POLL: Duration = Duration::from_millis(10);
 const ADOPTED_POLL: Duration = Duration::from_millis(500);
 
 /// Beside the root, which holds nothing but homes.
-const URL_FILE: &str = "server-url";
+const URL_FILE: &str = "server-urls";
 
 #[derive(Clone)]
 pub struct LocalLauncher(Arc<Shared>);
@@ -63,9 +75,12 @@ impl LocalLauncher {
         Self(Arc::new(Shared { root, bundled_command, exits, watched: Mutex::default() }))
     }
 
-    /// Tells the executors that an earlier server launched where this one listens.
-    pub fn announce(&self, url: &str) -> io::Result<()> {
-        std::fs::write(self.0.root.with_file_name(URL_FILE), url)
+    /// Tells the executors launched here, by an earlier server too, every URL at which they may sync.
+    pub fn announce(&self, urls: &[String]) -> io::Result<()> {
+        // Renamed into place, so that nobody reads half a URL.
+        let (file, draft) =
+            (self.0.root.with_file_name(URL_FILE), self.0.root.with_file_name(".server-urls"));
+        std::fs::write(&draft, urls.join("\n")).and_then(|()| std::fs::rename(draft, file))
     }
 
     fn home(&self, executor: ExecutorId) -> Home {
@@ -79,6 +94,23 @@ impl LocalLauncher {
     fn is_running(&self, executor: ExecutorId) -> io::Result<bool> {
         let is_child = self.watched().get(&executor) == Some(&Watch::Child);
         Ok(is_child || self.home(executor).is_occupied()?)
+    }
+
+    fn start(&self, launch: &Launch) -> Result<(), Error> {
+        let (executor, home) = (launch.executor, self.home(launch.executor));
+        if home.was_used().map_err(|error| home.error("read", &error))? {
+            self.adopt(executor);
+            return Ok(());
+        }
+        // Marked before its home exists, so that a sweep does not take it for dead meanwhile.
+        self.watched().insert(executor, Watch::Child);
+        let child = self.spawn(launch, &home).inspect_err(|_| {
+            self.watched().remove(&executor);
+        })?;
+        let group = child.id().map(|pid| Pid::from_raw(pid.cast_signed()));
+        let noted = group.map_or(Ok(()), |group| home.note_process_group(group));
+        tokio::spawn(self.clone().watch_child(executor, child, group));
+        noted.map_err(|error| home.error("write to", &error))
     }
 
     fn spawn(&self, launch: &Launch, home: &Home) -> Result<Child, Error> {
@@ -172,20 +204,10 @@ impl LocalLauncher {
 #[async_trait]
 impl Launcher for LocalLauncher {
     async fn launch(&self, launch: Launch) -> Result<(), Error> {
-        let (executor, home) = (launch.executor, self.home(launch.executor));
-        if home.was_used().map_err(|error| home.error("read", &error))? {
-            self.adopt(executor);
-            return Ok(());
-        }
-        // Marked before its home exists, so that a sweep does not take it for dead meanwhile.
-        self.watched().insert(executor, Watch::Child);
-        let child = self.spawn(&launch, &home).inspect_err(|_| {
-            self.watched().remove(&executor);
-        })?;
-        let group = child.id().map(|pid| Pid::from_raw(pid.cast_signed()));
-        let noted = group.map_or(Ok(()), |group| home.note_process_group(group));
-        tokio::spawn(self.clone().watch_child(executor, child, group));
-        noted.map_err(|error| home.error("write to", &error))
+        // A program on a hung file system blocks whichever thread starts it.
+        let launcher = self.clone();
+        let started = tokio::task::spawn_blocking(move || launcher.start(&launch)).await;
+        started.map_err(|error| Error(format!("the launch was cut off: {error}")))?
     }
 
     async fn stop(&self, executor: ExecutorId) -> Result<(), Error> {

@@ -154,6 +154,9 @@ impl Walk<'_> {
             (Some("boolean"), value) if !value.is_boolean() => Err("must be true or false".to_owned()),
             (Some("integer"), value) => check_integer(schema, value),
             (Some("string"), value) => check_string(schema, value),
+            (_, value) if depth(value) > limits::PAYLOAD_DEPTH => {
+                Err(format!("must be nested at most {} levels deep", limits::PAYLOAD_DEPTH))
+            }
             (_, value) if contains_nul(value) => Err(NO_NUL.to_owned()),
             _ => Ok(()),
         };
@@ -242,6 +245,14 @@ fn check_string(schema: &Value, value: &Value) -> Result<(), String> {
         Some("dataset-id") => text.parse::<DatasetId>().map(drop),
         Some("uuid") => text.parse::<ExecutorId>().map(drop).map_err(|_| "must be a UUID".to_owned()),
         _ => Ok(()),
+    }
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
     }
 }
 

@@ -71,6 +71,8 @@ pub enum LauncherSpec {
 }
 
 impl LauncherSpec {
+    pub const KINDS: &[&str] = &["local", "external"];
+
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Local { .. } => "local",

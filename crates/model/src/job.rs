@@ -21,6 +21,9 @@ pub struct Job {
     pub max_running: Option<u32>,
     pub on_failure: OnFailure,
     pub created_at: Time,
+    /// When it was last retried.
+    #[schema(required)]
+    pub retried_at: Option<Time>,
     #[schema(required)]
     pub finished_at: Option<Time>,
     pub stages: Vec<Stage>,
@@ -44,7 +47,7 @@ pub struct Stage {
     #[schema(required)]
     pub dataset: Option<DatasetId>,
     pub tasks: TaskCounts,
-    /// Since when its inputs have been there. A retry starts these three times afresh.
+    /// Since when its inputs have been there. If a retry runs it again, these three times start afresh.
     #[schema(required)]
     pub ready_at: Option<Time>,
     /// When its first task started.

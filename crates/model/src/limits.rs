@@ -15,6 +15,17 @@ pub const BODY_BYTES: usize = 1 << 20;
 pub const FORM_BYTES: usize = 8 << 20;
 /// A million items of 100 bytes, or a full inventory.
 pub const LARGE_BODY_BYTES: usize = 128 << 20;
+/// Requests with a body above `BODY_BYTES` that one server reads at a time; each takes several times its size.
+pub const LARGE_BODIES_AT_ONCE: usize = 4;
+/// Requests that one server works on at a time, not counting syncs and waits. More would only queue.
+pub const REQUESTS_AT_ONCE: usize = 512;
+/// Requests with `?wait` on one server; each looks at the database every few seconds.
+pub const WAITS_AT_ONCE: usize = 2000;
+/// A body may take this long, and a second more for each `BODY_BYTES_PER_SECOND` that have come.
+pub const BODY_TIME: Duration = Duration::from_secs(30);
+pub const BODY_BYTES_PER_SECOND: usize = 64 << 10;
+/// Levels of lists and objects in a payload. Wrapped in an answer, it must stay within any parser's limit.
+pub const PAYLOAD_DEPTH: usize = 32;
 /// Enough to mend a document in one go; a million bad items would otherwise give a million faults.
 pub const FAULTS: usize = 100;
 
@@ -33,12 +44,18 @@ pub const RUNNING_JOBS: usize = 50_000;
 
 /// Slots of one executor.
 pub const SLOTS: u32 = 10_000;
+/// Executors of one group, beyond which no external one may register. Each may park one sync.
+pub const EXECUTORS: usize = 10_000;
 /// Slots of one group.
 pub const PARALLELISM: u32 = 1_000_000;
 /// Executors launched by one request or one round, so that a transaction stays short.
 pub const LAUNCHES_AT_ONCE: u32 = 1000;
 /// Copies on one executor; its whole inventory must fit in one sync.
 pub const COPIES_PER_EXECUTOR: usize = 250_000;
+/// Attempts in one list of a sync: a full executor's, and as many again that are being cancelled.
+pub const ATTEMPTS_PER_SYNC: usize = 2 * SLOTS as usize;
+/// Copies in one list of a sync: a full executor's, and as many again that nothing accounts for.
+pub const COPIES_PER_SYNC: usize = 2 * COPIES_PER_EXECUTOR;
 /// One partition; a dataset of the most tasks still sums to a `bigint`.
 pub const PARTITION_BYTES: u64 = 512 << 30;
 /// With less free space than this an executor is short of disk: a task's output would hardly fit.

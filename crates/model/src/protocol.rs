@@ -93,14 +93,36 @@ impl SyncRequest {
         changes > 0 || self.inventory.is_some()
     }
 
+    /// How many entries its lists have together.
+    pub fn entries(&self) -> usize {
+        self.lists().into_iter().map(|(_, length, _)| length).sum()
+    }
+
+    /// The name, length and limit of each list.
+    fn lists(&self) -> [(&'static str, usize, usize); 6] {
+        use limits::{ATTEMPTS_PER_SYNC, COPIES_PER_SYNC};
+        [
+            ("running", self.running.len(), ATTEMPTS_PER_SYNC),
+            ("finished", self.finished.len(), ATTEMPTS_PER_SYNC),
+            ("inventory", self.inventory.as_ref().map_or(0, Vec::len), COPIES_PER_SYNC),
+            ("stored", self.stored.len(), COPIES_PER_SYNC),
+            ("removed", self.removed.len(), COPIES_PER_SYNC),
+            ("copy_failed", self.copy_failed.len(), COPIES_PER_SYNC),
+        ]
+    }
+
     /// Makes it safe to store, so that one executor cannot fail the batch that it joins.
     pub fn sanitize(&mut self) -> Result<(), Problem> {
+        let mut faults = Faults::default();
         if self.seq == 0 || i64::try_from(self.seq).is_err() {
-            return Err(Problem::invalid_field(
-                "seq",
-                format!("must be a whole number from 1 to {}", i64::MAX),
-            ));
+            faults.add("seq", format!("must be a whole number from 1 to {}", i64::MAX));
         }
+        for (field, length, limit) in self.lists() {
+            if length > limit {
+                faults.add(field, format!("must list at most {limit} entries"));
+            }
+        }
+        faults.into_result()?;
         for finished in &mut self.finished {
             finished.error = finished.error.take().map(|error| text::clean_head(&error, limits::ERROR_BYTES));
             finished.log = finished.log.take().map(|log| text::clean_tail(&log, limits::LOG_BYTES));

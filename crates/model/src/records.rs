@@ -3,6 +3,7 @@
 
 mod findings;
 mod meter;
+mod pairs;
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
@@ -15,7 +16,7 @@ use uuid::Uuid;
 use crate::*;
 
 /// Names a group's row. Unlike its name, it is not used again after a deletion.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "sqlx", derive(sqlx::Type), sqlx(transparent))]
 pub struct GroupId(pub i64);
 
@@ -26,7 +27,7 @@ impl fmt::Display for GroupId {
 }
 
 /// Names a server's data directory, and so the only server that can reach the processes launched there.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "sqlx", derive(sqlx::Type), sqlx(transparent))]
 pub struct HostId(pub Uuid);
 
@@ -53,7 +54,9 @@ pub struct JobRecords {
 }
 
 /// What one transaction changed, besides the group's own row. `None` deletes a row.
-#[derive(Clone, Debug, Default)]
+///
+/// It is serialized for other replicas, without what is only history.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Changes {
     pub spec_changed: bool,
     pub executors: Vec<ExecutorRecord>,
@@ -64,16 +67,31 @@ pub struct Changes {
     pub jobs: Vec<JobRecord>,
     pub new_stages: Vec<StageRecord>,
     pub stages: Vec<(JobId, u32, StageProgress)>,
+    #[serde(with = "pairs")]
     pub tasks: BTreeMap<TaskKey, Option<TaskRecord>>,
     pub datasets: Vec<DatasetRecord>,
+    #[serde(with = "pairs")]
     pub copies: BTreeMap<CopyKey, Option<CopyRecord>>,
+    #[serde(with = "pairs")]
     pub released_partitions: BTreeMap<PartitionKey, Option<PartitionRelease>>,
     pub holds: BTreeMap<HoldId, Option<HoldRecord>>,
+    #[serde(skip)]
     pub events: Vec<NewEvent>,
+    #[serde(skip)]
     pub samples: Vec<Sample>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+impl Changes {
+    pub fn rows(&self) -> usize {
+        let attempts = self.opened.len() + self.closed.len() + self.recharged.len();
+        let jobs = self.jobs.len() + self.new_stages.len() + self.stages.len() + self.tasks.len();
+        let data =
+            self.datasets.len() + self.copies.len() + self.released_partitions.len() + self.holds.len();
+        self.executors.len() + attempts + jobs + data
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GroupRecord {
     pub id: GroupId,
     pub name: String,
@@ -117,7 +135,7 @@ pub struct LaunchFailure {
     pub retry_at: Time,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ExecutorRecord {
     pub id: ExecutorId,
     pub name: String,
@@ -151,7 +169,7 @@ pub struct ExecutorRecord {
 }
 
 /// For readers only: counted afresh from attempts and copies whenever an executor is saved.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
     pub running: u32,
     pub partitions: u64,
@@ -190,7 +208,7 @@ text_enum! {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct JobRecord {
     pub id: JobId,
     pub name: Option<String>,
@@ -204,12 +222,13 @@ pub struct JobRecord {
     /// Of the spec, to tell a retry from another job under the same key.
     pub fingerprint: Option<Checksum>,
     pub created_at: Time,
+    pub retried_at: Option<Time>,
     pub finished_at: Option<Time>,
     /// Since when only a lack of disk has kept it from running.
     pub short_of_disk_since: Option<Time>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StageRecord {
     pub job: JobId,
     pub position: u32,
@@ -244,7 +263,7 @@ pub struct StageInput {
 
 /// A task with an open attempt is running, and one with a [`TaskRecord`] is what that says. Of the
 /// rest, those below `cursor` have succeeded and the others have not started.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StageProgress {
     pub cursor: u32,
     pub running: u32,
@@ -259,7 +278,7 @@ pub struct StageProgress {
     pub finished_at: Option<Time>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TaskKey {
     pub job: JobId,
     pub stage: u32,
@@ -295,7 +314,7 @@ pub struct Tries {
     pub interruptions: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OpenAttempt {
     pub id: AttemptId,
     pub executor: ExecutorId,
@@ -306,15 +325,17 @@ pub struct OpenAttempt {
     pub charged_from: Time,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ClosedAttempt {
     pub attempt: OpenAttempt,
     pub outcome: AttemptOutcome,
+    #[serde(skip)]
     pub error: Option<String>,
+    #[serde(skip)]
     pub log: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DatasetRecord {
     pub id: DatasetId,
     pub job: Option<JobId>,
@@ -366,7 +387,7 @@ text_enum! {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct HoldRecord {
     pub dataset: DatasetId,
     pub hold: Hold,
@@ -382,14 +403,14 @@ text_enum! {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct CopyKey {
     pub dataset: DatasetId,
     pub index: u32,
     pub executor: ExecutorId,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CopyRecord {
     pub state: CopyState,
     pub content: Content,
@@ -406,7 +427,7 @@ text_enum! {
 }
 
 /// What every copy of a partition contains.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Content {
     pub version: Option<AttemptId>,
     pub bytes: u64,

@@ -17,6 +17,7 @@ mod keeper;
 mod metering;
 mod orders;
 mod release;
+mod replay;
 mod reports;
 mod retry;
 mod state;
@@ -82,6 +83,8 @@ pub struct Ledger {
     unsettled: BTreeSet<JobId>,
     /// Something happened that the keeper should see, as opposed to a mere heartbeat.
     is_stirred: bool,
+    /// More syncs wait than this transaction has taken, so an executor that seems silent may not be.
+    is_behind: bool,
 }
 
 impl Ledger {
@@ -100,6 +103,7 @@ impl Ledger {
             changes: Changes::default(),
             unsettled: BTreeSet::new(),
             is_stirred: false,
+            is_behind: false,
         };
         ledger.recall(records.jobs);
         for attempt in records.attempts {
@@ -150,7 +154,7 @@ impl Ledger {
 
     /// Starts a transaction at `now`. `entropy` makes its ids unique.
     pub fn begin(&mut self, now: Time, entropy: u64) {
-        (self.now, self.next_id, self.is_stirred) = (now, entropy >> 4, false);
+        (self.now, self.next_id, self.is_stirred, self.is_behind) = (now, entropy >> 4, false, false);
         self.forgive_outage();
     }
 

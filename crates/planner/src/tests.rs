@@ -1,4 +1,5 @@
 mod data_properties;
+mod expiry;
 mod launch_failures;
 mod recorded;
 mod scaling_properties;

@@ -40,3 +40,18 @@ impl From<sqlx::Error> for Error {
         }
     }
 }
+
+fn has_code(error: &sqlx::Error, codes: &[&str]) -> bool {
+    error.as_database_error().and_then(|error| error.code()).is_some_and(|code| codes.contains(&&*code))
+}
+
+/// A prepared statement is there that this connection did not make, or one that it made is not.
+pub(crate) fn is_from_a_transaction_pooler(error: &sqlx::Error) -> bool {
+    has_code(error, &["42P05", "26000"])
+}
+
+impl Error {
+    pub(crate) fn is_lock_timeout(&self) -> bool {
+        matches!(self, Self::Unavailable(error) if has_code(error, &["55P03"]))
+    }
+}

@@ -3,35 +3,54 @@
 use slackwater_model::records::GroupId;
 use sqlx::postgres::PgListener;
 
-use crate::{Result, Store};
+use crate::{InTime, Result, Store, connect};
 
 const CHANNEL: &str = "slackwater_groups";
 
 pub struct Hints(PgListener);
 
+pub enum Hint {
+    /// The group has reached this revision.
+    Changed(GroupId, i64),
+    /// Someone has checked that hints arrive.
+    Probe,
+}
+
 impl Store {
     /// Announces each group's newest revision.
     pub async fn send_hints(&self, revisions: impl IntoIterator<Item = (GroupId, i64)>) -> Result<()> {
-        let hints: Vec<_> =
-            revisions.into_iter().map(|(group, revision)| format!("{group} {revision}")).collect();
-        let notify =
-            sqlx::query!("SELECT FROM unnest($2::text[]) AS hint, pg_notify($1, hint)", CHANNEL, &hints);
-        notify.execute(&self.pool).await?;
-        Ok(())
+        self.notify(&Vec::from_iter(
+            revisions.into_iter().map(|(group, revision)| format!("{group} {revision}")),
+        ))
+        .await
     }
 
+    pub async fn send_probe(&self) -> Result<()> {
+        self.notify(&[String::new()]).await
+    }
+
+    async fn notify(&self, hints: &[String]) -> Result<()> {
+        let notify =
+            sqlx::query!("SELECT FROM unnest($2::text[]) AS hint, pg_notify($1, hint)", CHANNEL, hints);
+        notify.execute(&self.writers).in_time().await.map(drop)
+    }
+
+    /// Over a connection of its own, so that one that stalls takes no place in a pool.
     pub async fn listen_for_hints(&self) -> Result<Hints> {
-        let mut listener = PgListener::connect_with(&self.pool).await?;
-        listener.listen(CHANNEL).await?;
+        let mut listener = PgListener::connect_with(&connect::pool(&self.pool.connect_options(), 1)).await?;
+        listener.eager_reconnect(false);
+        listener.listen(CHANNEL).in_time().await?;
         Ok(Hints(listener))
     }
 }
 
 impl Hints {
-    /// The next group and revision, or `None` if hints may have been missed.
-    pub async fn next(&mut self) -> Result<Option<(GroupId, i64)>> {
+    /// `None` if the connection is lost.
+    pub async fn next(&mut self) -> Result<Option<Hint>> {
         let Some(notification) = self.0.try_recv().await? else { return Ok(None) };
-        let hint = notification.payload().split_once(' ');
-        Ok(hint.and_then(|(group, revision)| Some((GroupId(group.parse().ok()?), revision.parse().ok()?))))
+        let changed = notification.payload().split_once(' ').and_then(|(group, revision)| {
+            Some(Hint::Changed(GroupId(group.parse().ok()?), revision.parse().ok()?))
+        });
+        Ok(Some(changed.unwrap_or(Hint::Probe)))
     }
 }

@@ -7,23 +7,30 @@ mod connect;
 mod error;
 mod hints;
 mod items;
+mod patience;
+mod prune;
 mod read;
+mod replicas;
 mod tokens;
 mod write;
 
 pub use connect::{ConnectError, MIN_POSTGRES_VERSION, is_accepting};
 pub use error::{Error, Result};
-pub use hints::Hints;
+pub use hints::{Hint, Hints};
+use patience::InTime;
 pub use read::{
     AttemptDetails, DatasetFilter, EventFilter, ExecutorFilter, GroupHead, InGroup, Listing, PartitionStatus,
     StoredGroup, TaskCursor, TaskFilter,
 };
+pub use replicas::Peer;
 pub use sqlx::postgres::PgConnectOptions as ConnectOptions;
 pub use tokens::SecretHash;
 pub use write::LockedGroup;
 
-/// A pool of connections to a migrated database. Cheap to clone.
+/// Connections to a migrated database. Cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Store {
     pool: sqlx::PgPool,
+    /// For what a heartbeat needs, so that no number of reads and submits can starve it.
+    writers: sqlx::PgPool,
 }

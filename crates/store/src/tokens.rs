@@ -2,7 +2,7 @@
 
 use slackwater_model::{Duration, Page, Token, TokenId, TokenSpec};
 
-use crate::{Listing, Result, Store};
+use crate::{InTime, Listing, Result, Store};
 
 /// The SHA-256 of a secret. Secrets are random and long, so a slow hash would add nothing.
 pub type SecretHash = [u8; 32];
@@ -16,7 +16,7 @@ impl Store {
              RETURNING secret",
             candidate
         );
-        Ok(secret.fetch_one(&self.pool).await?)
+        secret.fetch_one(&self.pool).in_time().await
     }
 
     pub async fn insert_token(
@@ -39,7 +39,7 @@ impl Store {
             spec.groups.as_deref().unwrap_or_default(),
             actor
         )
-        .execute(&self.pool)
+        .execute(&self.pool).in_time()
         .await?;
         Ok(())
     }
@@ -53,7 +53,7 @@ impl Store {
             id.0,
             actor
         );
-        Ok(deletion.execute(&self.pool).await?.rows_affected() > 0)
+        Ok(deletion.execute(&self.pool).in_time().await?.rows_affected() > 0)
     }
 
     pub async fn token(&self, hash: &SecretHash) -> Result<Option<Token>> {
@@ -62,7 +62,7 @@ impl Store {
             "SELECT id, name, role, groups, created_at FROM tokens WHERE secret_hash = $1",
             hash
         );
-        Ok(token.fetch_optional(&self.pool).await?)
+        token.fetch_optional(&self.pool).in_time().await
     }
 
     pub async fn token_by_id(&self, id: TokenId) -> Result<Option<Token>> {
@@ -71,7 +71,7 @@ impl Store {
             "SELECT id, name, role, groups, created_at FROM tokens WHERE id = $1",
             id.0
         );
-        Ok(token.fetch_optional(&self.pool).await?)
+        token.fetch_optional(&self.pool).in_time().await
     }
 
     pub async fn tokens(&self, listing: &Listing<TokenId>) -> Result<Page<Token>> {
@@ -81,7 +81,7 @@ impl Store {
             listing.after as _,
             listing.fetch_limit()
         );
-        Ok(Page::from_overfetch(tokens.fetch_all(&self.pool).await?, listing.limit, |token| {
+        Ok(Page::from_overfetch(tokens.fetch_all(&self.pool).in_time().await?, listing.limit, |token| {
             token.id.to_string()
         }))
     }
@@ -103,6 +103,7 @@ impl Store {
             ttl.as_millis().cast_signed()
         )
         .execute(&self.pool)
+        .in_time()
         .await?;
         Ok(())
     }
@@ -113,7 +114,7 @@ impl Store {
             "SELECT token_hash FROM sessions WHERE secret_hash = $1 AND NOT is_link AND expires_at > slackwater_now()",
             hash
         );
-        Ok(token.fetch_optional(&self.pool).await?.and_then(|hash| hash.try_into().ok()))
+        Ok(token.fetch_optional(&self.pool).in_time().await?.and_then(|hash| hash.try_into().ok()))
     }
 
     /// Ends a session or uses up a link, and returns the token behind it if it was still good.
@@ -124,6 +125,6 @@ impl Store {
             hash,
             is_link
         );
-        Ok(token.fetch_optional(&self.pool).await?.and_then(|hash| hash.try_into().ok()))
+        Ok(token.fetch_optional(&self.pool).in_time().await?.and_then(|hash| hash.try_into().ok()))
     }
 }

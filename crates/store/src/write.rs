@@ -1,38 +1,35 @@
 //! The one way to change a group: lock its row, read the clock, then load and save.
 
+mod journal;
 mod load;
+mod lock;
 mod save_attempts;
 mod save_data;
 mod save_executors;
 mod save_jobs;
 mod save_samples;
 
+use std::time::Duration;
+
+pub(crate) use lock::BEGIN_SNAPSHOT;
 use slackwater_model::{
     GroupSpec, Time,
     records::{Changes, GroupId, GroupRecord, NewEvent},
 };
 use sqlx::{Postgres, Transaction, types::Json};
 
-use crate::{Result, Store};
+use crate::{InTime, Result, Store, patience::ANSWER_TIMEOUT};
 
-/// The timeouts keep a frozen replica from holding a group. The plan settings pin every statement
-/// to its index: the busiest tables are nearly empty when analysed, and full of dead rows soon after.
-const BEGIN: &str = "BEGIN;
-    SET LOCAL lock_timeout = '10s';
-    SET LOCAL statement_timeout = '30s';
-    SET LOCAL idle_in_transaction_session_timeout = '8s';
-    SET LOCAL plan_cache_mode = force_generic_plan;
-    SET LOCAL enable_seqscan = off;
-    SET LOCAL enable_bitmapscan = off;
-    SET LOCAL enable_hashjoin = off;
-    SET LOCAL enable_mergejoin = off;
-    SET LOCAL jit = off";
+/// A commit gets this much more time for each row.
+const TIME_PER_ROW: Duration = Duration::from_micros(200);
 
 /// A transaction that holds a group's lock.
 pub struct LockedGroup {
-    transaction: Transaction<'static, Postgres>,
+    pub(crate) transaction: Transaction<'static, Postgres>,
     id: GroupId,
     pub revision: i64,
+    /// That of the last commit. A failover can take revisions back and use them again, but not at the same time.
+    served_at: Time,
     /// The database's clock, read once the lock was held.
     pub now: Time,
 }
@@ -53,38 +50,30 @@ impl Store {
             Json(spec) as _,
             actor
         );
-        Ok(id.fetch_optional(&self.pool).await?)
-    }
-
-    pub async fn lock_group(&self, id: GroupId) -> Result<Option<LockedGroup>> {
-        let mut transaction = self.pool.begin_with(BEGIN).await?;
-        let row = sqlx::query!(
-            r#"-- Materialized, so that the clock is read after any wait for the lock.
-               WITH locked AS MATERIALIZED (SELECT revision FROM groups WHERE id = $1 FOR NO KEY UPDATE)
-               SELECT revision, slackwater_now() AS "now!" FROM locked"#,
-            id.0
-        );
-        let row = row.fetch_optional(&mut *transaction).await?;
-        Ok(row.map(|row| LockedGroup { transaction, id, revision: row.revision, now: row.now }))
+        id.fetch_optional(&self.pool).in_time().await
     }
 }
 
 impl LockedGroup {
-    /// Saves and commits. Returns the group's new revision.
-    pub async fn commit(mut self, group: &GroupRecord, changes: &Changes) -> Result<i64> {
-        self.save_group(group, changes.spec_changed).await?;
-        self.save_executors(&changes.executors).await?;
-        self.save_jobs(changes).await?;
-        self.save_attempts(changes).await?;
-        self.save_data(changes).await?;
-        self.save_events(&changes.events).await?;
-        self.save_samples(&changes.samples).await?;
-        self.transaction.commit().await?;
+    /// Saves and commits, with an entry in the journal if `is_shared`. Returns the group's new revision.
+    pub async fn commit(mut self, group: &GroupRecord, changes: &Changes, is_shared: bool) -> Result<i64> {
+        let save = async {
+            self.save_group(group, changes.spec_changed).await?;
+            self.save_executors(&changes.executors).await?;
+            self.save_jobs(changes).await?;
+            self.save_attempts(changes).await?;
+            self.save_data(changes).await?;
+            self.save_events(&changes.events).await?;
+            self.save_samples(&changes.samples).await?;
+            if is_shared { self.save_journal(group, changes).await } else { Ok(()) }
+        };
+        save.within(ANSWER_TIMEOUT + TIME_PER_ROW * changes.rows() as u32).await?;
+        self.transaction.commit().in_time().await?;
         Ok(self.revision + 1)
     }
 
     pub async fn release(self) -> Result<()> {
-        Ok(self.transaction.rollback().await?)
+        self.transaction.rollback().in_time().await
     }
 
     async fn save_group(&mut self, group: &GroupRecord, spec_changed: bool) -> Result<()> {

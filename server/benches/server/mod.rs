@@ -1,4 +1,6 @@
-//! `slackwater serve` with a private Postgres, for a benchmark to drive.
+//! `slackwater serve` on a Postgres of its own with fsync on, for a benchmark to drive.
+
+#![allow(dead_code, reason = "each benchmark uses a part")]
 
 use std::{
     io::{BufRead, BufReader},
@@ -8,8 +10,10 @@ use std::{
 
 use anyhow::Context;
 use nix::{sys::signal, unistd::Pid};
+use slackwater::postgres::{Options, PrivatePostgres};
 use slackwater_client::Client;
 use slackwater_model::ExecutorState;
+use sqlx::{Connection, PgConnection};
 use tempfile::TempDir;
 
 pub const TOKEN: &str = "benchmark";
@@ -19,13 +23,29 @@ pub struct Server {
     pub url: String,
     pub process: Child,
     pub data_dir: TempDir,
+    database_url: String,
+    /// A replica has none.
+    postgres: Option<PrivatePostgres>,
 }
 
 impl Server {
-    pub fn start() -> anyhow::Result<Self> {
+    pub async fn start() -> anyhow::Result<Self> {
         let data_dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
+        let postgres = PrivatePostgres::start(data_dir.path(), &Options::default(), &[]).await?;
+        Self::spawn(data_dir, postgres.url().to_owned(), Some(postgres))
+    }
+
+    pub fn replica(&self) -> anyhow::Result<Self> {
+        Self::spawn(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?, self.database_url.clone(), None)
+    }
+
+    fn spawn(
+        data_dir: TempDir,
+        database_url: String,
+        postgres: Option<PrivatePostgres>,
+    ) -> anyhow::Result<Self> {
         let mut process = Command::new(env!("CARGO_BIN_EXE_slackwater"))
-            .args(["serve", "--listen", "127.0.0.1:0", "--data-dir"])
+            .args(["serve", "--listen", "127.0.0.1:0", "--database-url", &database_url, "--data-dir"])
             .arg(data_dir.path())
             .envs([("SLACKWATER_ADMIN_TOKEN", TOKEN), ("SLACKWATER_LOG", "error")])
             .stdout(Stdio::piped())
@@ -33,7 +53,15 @@ impl Server {
         let mut greeting = String::new();
         BufReader::new(process.stdout.as_mut().context("it has no output")?).read_line(&mut greeting)?;
         let url = greeting.split_whitespace().last().context("the server did not start")?.to_owned();
-        Ok(Self { client: Client::new(&url, TOKEN)?, url, process, data_dir })
+        Ok(Self { client: Client::new(&url, TOKEN)?, url, process, data_dir, database_url, postgres })
+    }
+
+    pub async fn database(&self) -> sqlx::Result<PgConnection> {
+        PgConnection::connect(&self.database_url).await
+    }
+
+    pub fn signal(&self, signal: signal::Signal) -> nix::Result<()> {
+        signal::kill(Pid::from_raw(self.process.id().cast_signed()), signal)
     }
 
     /// Launched executors would outlive the server, so they are stopped first.
@@ -51,8 +79,19 @@ impl Server {
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }
         }
-        signal::kill(Pid::from_raw(self.process.id().cast_signed()), signal::SIGTERM)?;
+        self.signal(signal::SIGTERM)?;
         self.process.wait().with_context(|| format!("the server at {} did not stop", self.url))?;
-        Ok(self.data_dir.close()?)
+        if let Some(postgres) = self.postgres.take() {
+            postgres.stop().await;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        // Both fail only if it has ended already.
+        let _ = self.process.kill();
+        let _ = self.process.wait();
     }
 }

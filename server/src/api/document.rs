@@ -1,10 +1,14 @@
 //! The parts of the OpenAPI document that belong to no single route.
 
-use slackwater_model::{DatasetState, Duration, ExecutorState, JobState, Problem, TaskState};
+use slackwater_model::{
+    AttemptId, DatasetId, DatasetState, Duration, ExecutorId, ExecutorState, JobId, JobState, Problem,
+    TaskState, TokenId,
+};
 use utoipa::{
-    OpenApi as _,
+    OpenApi as _, ToSchema as _,
     openapi::{
-        ArrayBuilder, Content, OpenApi, Ref, RefOr, ResponseBuilder, Schema,
+        ArrayBuilder, Content, OpenApi, Ref, RefOr, Required, ResponseBuilder, Schema,
+        path::{Operation, ParameterBuilder, ParameterIn},
         security::{Http, HttpAuthScheme, SecurityScheme},
     },
 };
@@ -44,15 +48,37 @@ pub(super) fn with_problems(mut document: OpenApi) -> OpenApi {
         .description("The request was refused or failed; `code` says why.")
         .content("application/problem+json", Content::new(Some(Ref::from_schema_name("Problem"))))
         .build();
-    for path in document.paths.paths.values_mut() {
-        for operation in [&mut path.get, &mut path.put, &mut path.post, &mut path.patch, &mut path.delete]
-            .into_iter()
-            .flatten()
-        {
-            operation.responses.responses.insert("default".to_owned(), problem.clone().into());
-        }
+    for (_, operation) in operations(&mut document) {
+        operation.responses.responses.insert("default".to_owned(), problem.clone().into());
     }
     document
+}
+
+/// utoipa finds a path's parameters in the handler's signature, but not one that is a single id of ours.
+pub(super) fn with_path_ids(mut document: OpenApi) -> OpenApi {
+    for (path, operation) in operations(&mut document) {
+        let id = match path.split_once("/{id}").and_then(|(before, _)| before.rsplit('/').next()) {
+            Some("attempts") => AttemptId::name(),
+            Some("datasets") => DatasetId::name(),
+            Some("executors") => ExecutorId::name(),
+            Some("jobs") => JobId::name(),
+            Some("tokens") => TokenId::name(),
+            _ => continue,
+        };
+        let parameters = operation.parameters.get_or_insert_default();
+        parameters.retain(|parameter| !matches!(parameter, RefOr::T(parameter) if parameter.name == "id"));
+        let parameter =
+            ParameterBuilder::new().name("id").parameter_in(ParameterIn::Path).required(Required::True);
+        parameters.insert(0, RefOr::T(parameter.schema(Some(Ref::from_schema_name(id))).build()));
+    }
+    document
+}
+
+fn operations(document: &mut OpenApi) -> impl Iterator<Item = (&str, &mut Operation)> {
+    document.paths.paths.iter_mut().flat_map(|(path, item)| {
+        let methods = [&mut item.get, &mut item.put, &mut item.post, &mut item.patch, &mut item.delete];
+        methods.into_iter().flatten().map(|operation| (path.as_str(), operation))
+    })
 }
 
 /// utoipa copies `T` into `Page<T>`, which would give a generated SDK two types for one thing.

@@ -1,8 +1,9 @@
 //! Extractors whose refusals are problem documents.
 
-use std::str::FromStr;
+use std::{str::FromStr, time::Duration};
 
 use axum::{
+    body::HttpBody,
     extract::{FromRequest, FromRequestParts, Request},
     http::{HeaderMap, header, request::Parts},
 };
@@ -10,6 +11,7 @@ use futures_util::StreamExt;
 use serde::{Deserialize, de::DeserializeOwned};
 use slackwater_model::{Problem, limits};
 use slackwater_store::Listing;
+use tokio::time::{Instant, timeout_at};
 use url::form_urlencoded;
 use utoipa::IntoParams;
 
@@ -181,19 +183,23 @@ impl Body {
     }
 
     pub async fn bytes(self, limit_bytes: usize) -> Result<Vec<u8>> {
+        let too_large =
+            || Problem::new(413, "body_too_large", format!("The body must be at most {limit_bytes} bytes."));
+        let silent = |_| Problem::new(408, "body_timeout", "The body came too slowly.");
+        let broken = |error| Problem::new(400, "broken_body", format!("The body broke off: {error}"));
+        if self.0.size_hint().lower() > limit_bytes as u64 {
+            return Err(too_large().into());
+        }
         let (mut chunks, mut bytes) = (self.0.into_data_stream(), Vec::new());
-        while let Some(chunk) = chunks.next().await {
-            let chunk = chunk
-                .map_err(|error| Problem::new(400, "broken_body", format!("The body broke off: {error}")))?;
-            if bytes.len() + chunk.len() > limit_bytes {
-                return Err(Problem::new(
-                    413,
-                    "body_too_large",
-                    format!("The body must be at most {limit_bytes} bytes."),
-                )
-                .into());
+        let first_deadline = Instant::now() + limits::BODY_TIME.to_std();
+        let deadline = |bytes: usize| {
+            first_deadline + Duration::from_secs((bytes / limits::BODY_BYTES_PER_SECOND) as u64)
+        };
+        while let Some(chunk) = timeout_at(deadline(bytes.len()), chunks.next()).await.map_err(silent)? {
+            bytes.extend_from_slice(&chunk.map_err(broken)?);
+            if bytes.len() > limit_bytes {
+                return Err(too_large().into());
             }
-            bytes.extend_from_slice(&chunk);
         }
         Ok(bytes)
     }

@@ -3,6 +3,7 @@
 use axum::{Json, extract::State, http::StatusCode};
 use slackwater_model::{NewToken, Page, Token, TokenId, TokenSpec, limits::BODY_BYTES};
 use utoipa_axum::{router::OpenApiRouter, routes};
+use uuid::Uuid;
 
 use super::extract::{Body, Paging, Path, Query};
 use crate::{app::App, auth::User, error::Result};
@@ -19,7 +20,10 @@ async fn create_token(
     user: User,
     body: Body,
 ) -> Result<(StatusCode, Json<NewToken>)> {
-    Ok((StatusCode::CREATED, Json(app.create_token(&user, body.json(BODY_BYTES).await?).await?)))
+    Ok((
+        StatusCode::CREATED,
+        Json(app.create_token(&user, TokenId(Uuid::now_v7()), body.json(BODY_BYTES).await?).await?),
+    ))
 }
 
 /// List tokens, oldest first

@@ -88,9 +88,7 @@ async fn edit(Path(name): Path<String>, visit: Visit) -> Result<Response> {
         let latest = visit.recent_events(&name, changes).await?.into_iter().next();
         dialog.warn_of_change(&latest.map_or("Someone".to_owned(), |event| event.actor));
         if let Some(entries) = posted {
-            let saved = dialog.form.clone();
-            dialog.form.fill(entries);
-            dialog.compare_with(&saved);
+            dialog.merge(entries);
             return render(StatusCode::PRECONDITION_FAILED, &dialog);
         }
     }

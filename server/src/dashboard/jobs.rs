@@ -7,7 +7,7 @@ use axum::{
     routing::get,
 };
 use serde_json::Value;
-use slackwater_model::{AttemptId, Job, JobId, TaskState};
+use slackwater_model::{AttemptId, Job, JobId, JobState, Problem, TaskState};
 use slackwater_store::{DatasetFilter, EventFilter, Listing, TaskCursor, TaskFilter};
 use slackwater_web::{AttemptPage, Dialog, FailedTask, JobPage, JobsPage};
 
@@ -48,7 +48,10 @@ async fn job(Path(id): Path<JobId>, visit: Visit) -> Result<Response> {
     let (app, user) = (&visit.app, &visit.user);
     let job = app.job(user, id, None).await?;
     let filter = TaskFilter { stage: visit.parameter("stage")?, state: visit.parameter("state")? };
+    let is_waiting =
+        job.state == JobState::Running && job.stages.iter().all(|stage| stage.tasks.running == 0);
     show(&JobPage {
+        group_status: if is_waiting { app.group_status(user, &job.group).await.ok() } else { None },
         definitions: if user.may(Permission::Use) {
             app.stage_definitions(user, id).await?
         } else {
@@ -133,7 +136,11 @@ async fn find(Visit { app, user, .. }: &Visit, id: JobId) -> Result<Job> {
 }
 
 async fn cancel(Path(id): Path<JobId>, visit: Visit) -> Result<Response> {
-    let dialog = Dialog::cancel_job(&visit.frame, &find(&visit, id).await?);
+    let job = find(&visit, id).await?;
+    if job.state != JobState::Running && visit.posted.is_none() {
+        return Err(Problem::conflict("job_ended", "This job has already ended.").into());
+    }
+    let dialog = Dialog::cancel_job(&visit.frame, &job);
     visit.confirm(dialog, |_| visit.app.cancel_job(&visit.user, id)).await
 }
 

@@ -28,11 +28,19 @@ const COOKIE: &str = "slackwater_session";
 pub struct Link {
     code: Option<String>,
     next: Option<String>,
+    /// A form was posted without a session.
+    #[serde(default)]
+    undone: bool,
 }
 
-pub fn to_sign_in(from: &Address) -> Response {
+pub fn to_sign_in(from: &Address, is_post: bool) -> Response {
     let next = Some(from.to_string()).filter(|next| next != "/").unwrap_or_default();
-    go_to(&Address::new("/sign-in", "").with("next", next).to_string())
+    go_to(
+        &Address::new("/sign-in", "")
+            .with("next", next)
+            .with("undone", if is_post { "true" } else { "" })
+            .to_string(),
+    )
 }
 
 /// Only a page of this server, so that a link to the sign-in cannot lead elsewhere.
@@ -51,7 +59,8 @@ pub async fn sign_in_page(
     headers: HeaderMap,
 ) -> Result<Response> {
     let next = own_page(link.next.as_ref());
-    let Some(code) = link.code else { return form(&app, &headers, next, None) };
+    let undone = link.undone.then(|| unauthorized("Your session had ended, so nothing was changed.").into());
+    let Some(code) = link.code else { return form(&app, &headers, next, undone) };
     match app.sign_in_with_code(&code).await? {
         Some(session) => Ok(with_cookie(&app, &session, go_to(next))),
         None if app.session_user(&cookie(&headers).unwrap_or_default()).await?.is_some() => Ok(go_to(next)),

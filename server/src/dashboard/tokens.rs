@@ -3,6 +3,7 @@
 use axum::{Router, response::Response, routing::get};
 use slackwater_model::TokenId;
 use slackwater_web::{Address, Dialog, Frame, TokensPage};
+use uuid::Uuid;
 
 use super::{action, show, visit::Visit};
 use crate::{api::extract::Path, app::App, auth::Permission, error::Result};
@@ -24,10 +25,11 @@ async fn tokens(visit: &Visit, created: Option<String>) -> Result<Response> {
 async fn create(visit: Visit) -> Result<Response> {
     let visit = &visit;
     visit.user.require(Permission::Administer)?;
+    let id = visit.entry("id").and_then(|id| id.parse().ok()).unwrap_or(TokenId(Uuid::now_v7()));
     let create = |body| async move {
-        tokens(visit, Some(visit.app.create_token(&visit.user, body).await?.token)).await
+        tokens(visit, Some(visit.app.create_token(&visit.user, id, body).await?.token)).await
     };
-    visit.ask(Dialog::new_token(&visit.frame), create).await
+    visit.ask(Dialog::new_token(&visit.frame, id), create).await
 }
 
 async fn revoke(Path(id): Path<TokenId>, visit: Visit) -> Result<Response> {

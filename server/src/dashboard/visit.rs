@@ -35,9 +35,10 @@ impl FromRequest<App> for Visit {
 
     async fn from_request(request: Request, app: &App) -> std::result::Result<Self, Response> {
         let here = Address::new(request.uri().path(), request.uri().query().unwrap_or_default());
+        let is_post = request.method() == Method::POST;
         match Self::read(request, app, here.clone()).await {
             Ok(Some(visit)) => Ok(visit),
-            Ok(None) => Err(session::to_sign_in(&here)),
+            Ok(None) => Err(session::to_sign_in(&here, is_post)),
             Err(error) => Err(error.into_response()),
         }
     }
@@ -58,6 +59,7 @@ impl Visit {
         let account = Account {
             name: user.name.clone(),
             role: user.role,
+            groups: user.groups.clone(),
             csrf_token: session::csrf_token(app, &cookie),
             may_use: user.may(Permission::Use),
             may_operate: user.may(Permission::Operate),

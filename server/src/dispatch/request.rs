@@ -43,6 +43,21 @@ impl Request {
         Ok(())
     }
 
+    /// A caller that has given up may have gone on through another replica, and a late write would undo that.
+    /// A sync still counts as a heartbeat, without the inventory, which will be sent again.
+    pub fn is_still_wanted(&mut self) -> bool {
+        match self {
+            Self::Write { write, .. } => return write.is_awaited(),
+            Self::Sync(sync) if sync.reply.is_closed() => sync.request.inventory = None,
+            Self::Sync(_) | Self::Hint { .. } => {}
+        }
+        true
+    }
+
+    pub fn entries(&self) -> usize {
+        if let Self::Sync(sync) = self { sync.request.entries() } else { 0 }
+    }
+
     pub fn fail(self, error: Error) {
         match self {
             Self::Write { write, .. } => write.conclude(Err(error)),
@@ -67,6 +82,7 @@ pub struct Answer {
 
 /// A [`Write`] with its types erased.
 pub(super) trait AnyWrite: Send {
+    fn is_awaited(&self) -> bool;
     fn apply(&mut self, ledger: &mut Ledger);
     /// Replies, now that it is known whether the transaction was committed.
     fn conclude(self: Box<Self>, commit: Result<()>);
@@ -89,6 +105,10 @@ where
     F: FnMut(&mut Ledger) -> std::result::Result<T, Problem> + Send,
     T: Send,
 {
+    fn is_awaited(&self) -> bool {
+        !self.reply.is_closed()
+    }
+
     fn apply(&mut self, ledger: &mut Ledger) {
         self.outcome = Some((self.change)(ledger));
     }

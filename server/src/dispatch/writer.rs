@@ -8,19 +8,17 @@ use slackwater_model::{
     records::{Changes, GroupId},
 };
 use slackwater_planner::Ledger;
+use slackwater_store::LockedGroup;
 use tokio::{
-    sync::{mpsc, watch},
+    sync::watch,
     time::{Instant, sleep_until},
 };
 
-use super::{Dispatch, RETRY_PAUSE, parking::Parking, request::Request};
+use super::{Dispatch, RETRY_PAUSE, inbox::Inbox, parking::Parking, request::Request};
 use crate::{
     error::{Error, Result},
     keeper::Launches,
 };
-
-/// Bounds a transaction, and so how long the group's lock is held.
-const BATCH_LENGTH: usize = 500;
 
 pub(super) struct Writer {
     dispatch: Dispatch,
@@ -31,6 +29,8 @@ pub(super) struct Writer {
     parking: Parking,
     launches: Launches,
     milestones: watch::Sender<()>,
+    /// Syncs were left in the queue when the last batch was taken.
+    is_behind: bool,
     is_failing: bool,
     is_over: bool,
 }
@@ -45,24 +45,27 @@ impl Writer {
             round_at: Instant::now(),
             parking: Parking::default(),
             milestones,
+            is_behind: false,
             is_failing: false,
             is_over: false,
         }
     }
 
-    pub async fn run(mut self, mut inbox: mpsc::Receiver<Request>) {
-        let (closing, stopped) = (self.dispatch.0.closing.clone(), self.dispatch.0.stopped.clone());
+    pub async fn run(mut self, mut inbox: Inbox) {
+        let (closing, stopped) =
+            (self.dispatch.0.closing.clone(), self.dispatch.0.background.stopped.clone());
         while !(self.is_over && inbox.is_empty()) {
             let mut batch = Vec::new();
             let wake_at = self.parking.next_due().map_or(self.round_at, |due| due.min(self.round_at));
             tokio::select! {
                 biased;
                 () = stopped.cancelled() => return,
-                _ = inbox.recv_many(&mut batch, BATCH_LENGTH) => {}
+                arrived = inbox.next_batch() => batch = arrived,
                 () = sleep_until(wake_at) => {}
                 () = closing.cancelled(), if !self.parking.is_empty() => {}
             }
-            batch.retain(|request| self.needs_transaction(request));
+            self.is_behind = inbox.has_syncs();
+            batch.retain_mut(|request| request.is_still_wanted() && self.needs_transaction(request));
             let may_have_orders = !batch.is_empty() || self.round_at <= Instant::now();
             if may_have_orders {
                 self.commit(batch).await;
@@ -75,7 +78,7 @@ impl Writer {
 
     fn needs_transaction(&self, request: &Request) -> bool {
         let Request::Hint { revision, is_from_poll } = *request else { return true };
-        // Catching up means loading the group, so it is only done at once when someone here waits.
+        // Catching up takes the lock, so it is only done at once when someone here waits.
         let is_awaited = !self.parking.is_empty() || self.milestones.receiver_count() > 0;
         self.known.as_ref().is_some_and(|(_, known)| *known < revision) && (is_from_poll || is_awaited)
     }
@@ -122,19 +125,13 @@ impl Writer {
 
     /// Whatever goes wrong in here leaves `known` empty, and the next transaction loads afresh.
     async fn transact(&mut self, batch: &mut [Request]) -> Result<()> {
-        let (shared, known) = (self.dispatch.0.clone(), self.known.take());
-        let Some(mut locked) = shared.store.lock_group(self.group).await? else {
+        let (shared, is_shared) = (self.dispatch.0.clone(), self.dispatch.is_shared());
+        let known_revision = self.known.as_ref().map(|(_, revision)| *revision);
+        let Some((mut locked, locked_at, mut ledger)) = self.lock_and_catch_up(is_shared).await? else {
             self.is_over = true;
             return Err(Problem::new(410, "executor_gone", "Its group no longer exists.").into());
         };
-        let locked_at = Instant::now();
-        let known = known.filter(|(_, revision)| *revision == locked.revision);
-        let is_reloaded = known.is_none();
-        let mut ledger = match known {
-            Some((ledger, _)) => ledger,
-            None => Ledger::load(locked.load().await?, shared.server),
-        };
-
+        let is_news = known_revision != Some(locked.revision);
         ledger.begin(locked.now, rand::random());
         for request in batch.iter_mut() {
             request.apply(&mut ledger, &mut locked).await?;
@@ -146,22 +143,28 @@ impl Writer {
             }
             _ => None,
         }));
+        if self.is_behind {
+            ledger.note_backlog_of_syncs();
+        }
+        ledger.note_no_requests(shared.traffic.silence_anywhere());
         let changes = ledger.finish(&listening);
 
         let mut revision = locked.revision;
         match &changes {
-            Some(changes) => revision = locked.commit(ledger.group(), changes).await?,
+            Some(changes) => revision = locked.commit(ledger.group(), changes, is_shared).await?,
             None => locked.release().await?,
         }
 
-        if is_reloaded || changes.as_ref().is_some_and(reaches_a_milestone) {
+        if is_news || changes.as_ref().is_some_and(reaches_a_milestone) {
             self.milestones.send_replace(());
         }
-        if is_reloaded || ledger.is_stirred() {
+        if is_news || ledger.is_stirred() {
             self.launches.catch_up(&ledger);
         }
         if let Some(changes) = changes.filter(|_| ledger.is_stirred()) {
-            shared.outbox.post(self.group, revision);
+            if is_shared {
+                shared.outbox.post(self.group, revision);
+            }
             self.note(&ledger, &changes);
         }
         // The extra millisecond makes up for rounding, so that the round is really due on waking.
@@ -170,6 +173,32 @@ impl Writer {
         self.is_over = ledger.is_over();
         self.known = Some((ledger, revision));
         Ok(())
+    }
+
+    /// The group as it is now: from what is known and the journal if that reaches, or else from its rows.
+    async fn lock_and_catch_up(&mut self, is_shared: bool) -> Result<Option<(LockedGroup, Instant, Ledger)>> {
+        let (store, server) = (&self.dispatch.0.store, self.dispatch.0.server);
+        // With other replicas at work it is loaded without the lock, so that they are not held up meanwhile.
+        let (mut known, mut may_peek) = (self.known.take(), is_shared);
+        loop {
+            if known.is_none() && std::mem::take(&mut may_peek) {
+                known = store
+                    .peek_at_group(self.group)
+                    .await?
+                    .map(|(records, revision)| (Ledger::load(records, server), revision));
+            }
+            let Some(mut locked) = store.lock_group(self.group).await? else { return Ok(None) };
+            let locked_at = Instant::now();
+            let ledger = match follow_journal(known.take(), &mut locked).await? {
+                Some(ledger) => ledger,
+                None if may_peek => {
+                    locked.release().await?;
+                    continue;
+                }
+                None => Ledger::load(locked.load().await?, server),
+            };
+            return Ok(Some((locked, locked_at, ledger)));
+        }
     }
 
     fn note(&mut self, ledger: &Ledger, changes: &Changes) {
@@ -191,6 +220,14 @@ impl Writer {
             );
         }
     }
+}
+
+async fn follow_journal(known: Option<(Ledger, i64)>, locked: &mut LockedGroup) -> Result<Option<Ledger>> {
+    let Some((ledger, revision)) = known else { return Ok(None) };
+    let Some(missed) = locked.changes_since(revision, ledger.group().served_at).await? else {
+        return Ok(None);
+    };
+    Ok(missed.into_iter().try_fold(ledger, |ledger, (group, changes)| ledger.replay(group, changes)))
 }
 
 fn reaches_a_milestone(changes: &Changes) -> bool {

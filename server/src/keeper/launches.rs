@@ -65,8 +65,13 @@ impl Launches {
             slots: record.slots,
         };
         let (dispatch, launcher) = (self.dispatch.clone(), self.launchers.local.clone());
+        let is_allowed = self.launchers.allowed.iter().any(|kind| kind == launch.spec.kind());
         Work::Launch(AbortOnDropHandle::new(tokio::spawn(async move {
-            if let Err(error) = launcher.launch(launch).await.map_err(|error| error.to_string()) {
+            let outcome = match is_allowed {
+                true => launcher.launch(launch).await.map_err(|error| error.to_string()),
+                false => Err(format!("the server's --launchers does not include {}", launch.spec.kind())),
+            };
+            if let Err(error) = outcome {
                 dispatch.record(group, move |ledger| ledger.launch_failed(executor, &error)).await;
             }
         })))

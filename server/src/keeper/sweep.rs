@@ -4,49 +4,66 @@ use std::{sync::Arc, time::Duration};
 
 use slackwater_launcher::{Exit, Launcher};
 use slackwater_store::Store;
-use tokio::{sync::mpsc::UnboundedReceiver, time::sleep};
+use tokio::sync::mpsc::UnboundedReceiver;
 
-use crate::dispatch::Dispatch;
+use crate::{
+    chores::{Background, Chore},
+    dispatch::Dispatch,
+};
 
-const SWEEP_EVERY: Duration = Duration::from_secs(30);
-const RETRY_PAUSE: Duration = Duration::from_secs(1);
+pub struct RecordExits {
+    pub store: Store,
+    pub dispatch: Dispatch,
+    pub background: Background,
+    pub exits: UnboundedReceiver<Exit>,
+    /// One whose executor could not be looked up yet.
+    pub pending: Option<Exit>,
+}
 
-pub async fn record_exits(store: Store, dispatch: Dispatch, mut exits: UnboundedReceiver<Exit>) {
-    while let Some(Exit { executor, how }) = exits.recv().await {
-        let found = loop {
-            match store.executor(executor).await {
-                Ok(found) => break found,
-                Err(_) => sleep(RETRY_PAUSE).await,
-            }
+impl Chore for RecordExits {
+    const NAME: &str = "recording exits";
+
+    async fn step(&mut self) -> anyhow::Result<Duration> {
+        if self.pending.is_none() {
+            self.pending = self.exits.recv().await;
+        }
+        let Some(Exit { executor, how }) = self.pending.clone() else {
+            anyhow::bail!("the launcher is gone")
         };
         // One that is stopping was expected to exit.
-        if let Some(found) = found.filter(|found| found.item.gone_reason.is_none()) {
-            let recorder = dispatch.clone();
-            dispatch.spawn(async move {
-                recorder.record(found.group_id, move |ledger| ledger.exited(executor, &how)).await
+        if let Some(found) =
+            self.store.executor(executor).await?.filter(|found| found.item.gone_reason.is_none())
+        {
+            let dispatch = self.dispatch.clone();
+            self.background.spawn(async move {
+                dispatch.record(found.group_id, move |ledger| ledger.exited(executor, &how)).await
             });
         }
+        self.pending = None;
+        Ok(Duration::ZERO)
     }
 }
 
-pub async fn sweep(store: Store, launcher: Arc<dyn Launcher>) {
-    loop {
-        if let Err(error) = sweep_once(&store, &*launcher).await {
-            tracing::warn!(%error, "cannot sweep executors");
-        }
-        sleep(SWEEP_EVERY).await;
-    }
+pub struct Sweep {
+    pub store: Store,
+    pub launcher: Arc<dyn Launcher>,
+    pub every: Duration,
 }
 
-async fn sweep_once(store: &Store, launcher: &dyn Launcher) -> anyhow::Result<()> {
-    // Listed before the rows are read: a row is committed before its launch, so a new one is never missed.
-    let found = launcher.list().await?;
-    let accounted_for = store.executors_not_gone(&found).await?;
-    for executor in found.into_iter().filter(|executor| !accounted_for.contains(executor)) {
-        match launcher.stop(executor).await {
-            Ok(()) => tracing::debug!(%executor, "removed what was left of an executor"),
-            Err(error) => tracing::warn!(%executor, %error, "cannot remove what is left of an executor"),
+impl Chore for Sweep {
+    const NAME: &str = "sweeping";
+
+    async fn step(&mut self) -> anyhow::Result<Duration> {
+        // Listed before the rows are read: a row is committed before its launch, so a new one is never missed.
+        let found = self.launcher.list().await?;
+        let accounted_for = self.store.executors_not_gone(&found).await?;
+        let mut outcome = Ok(self.every);
+        for executor in found.into_iter().filter(|executor| !accounted_for.contains(executor)) {
+            match self.launcher.stop(executor).await {
+                Ok(()) => tracing::debug!(%executor, "removed what was left of an executor"),
+                Err(error) => outcome = Err(error.into()),
+            }
         }
+        outcome
     }
-    Ok(())
 }

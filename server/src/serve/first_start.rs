@@ -1,7 +1,8 @@
 //! What a new installation is given: an admin token and a group to work in.
 
 use serde_json::json;
-use slackwater_model::{Document, GroupSpec, JobSpec, Role, TokenSpec};
+use slackwater_model::{Document, GroupSpec, JobSpec, Role, TokenId, TokenSpec};
+use uuid::Uuid;
 
 use crate::{app::App, data_dir::DataDir, secrets};
 
@@ -18,7 +19,10 @@ pub(super) async fn admin_token(app: &App, data_dir: &DataDir) -> anyhow::Result
     let token = secrets::random_secret("sw");
     // The file first, so that a crash in between leaves no valid token that nobody knows.
     data_dir.write_admin_token(&token)?;
-    Ok(app.mint_token(&TokenSpec::new("admin", Role::Admin, Vec::new()), token, ACTOR).await?.token)
+    Ok(app
+        .mint_token(TokenId(Uuid::now_v7()), &TokenSpec::new("admin", Role::Admin, Vec::new()), token, ACTOR)
+        .await?
+        .token)
 }
 
 pub(super) async fn create_default_group(app: &App) -> anyhow::Result<()> {

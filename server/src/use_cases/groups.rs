@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use slackwater_model::{
-    Document, Executor, Group, GroupSpec, GroupStatus, LaunchRequest, LauncherSpec, Page, Problem,
+    Document, Executor, Faults, Group, GroupSpec, GroupStatus, LaunchRequest, LauncherSpec, Page, Problem,
     check_name, limits, records::GroupId,
 };
 use slackwater_store::{ExecutorFilter, Listing, StoredGroup};
@@ -71,6 +71,20 @@ impl GroupChange {
     }
 }
 
+/// Lists a faulty name together with the faults of the spec.
+fn with_name_checked(
+    name: &str,
+    spec: std::result::Result<GroupSpec, Problem>,
+) -> std::result::Result<GroupSpec, Problem> {
+    let Err(rule) = check_name(name, limits::NAME_BYTES) else { return spec };
+    let mut faults = Faults::default();
+    faults.add("name", rule);
+    for fault in spec.as_ref().err().into_iter().flat_map(|problem| &problem.errors) {
+        faults.add(&fault.field, &fault.message);
+    }
+    faults.into_result().and(spec)
+}
+
 fn etag(id: GroupId, version: i64) -> String {
     format!("\"{id}.{version}\"")
 }
@@ -119,6 +133,12 @@ impl App {
 
     pub async fn change_group(&self, user: &User, name: &str, change: GroupChange) -> Result<VersionedGroup> {
         user.require(Permission::Administer)?;
+        let kind = change.body["launcher"]["kind"].as_str().filter(|kind| LauncherSpec::KINDS.contains(kind));
+        if kind.is_some_and(|kind| !self.launchers.iter().any(|allowed| allowed == kind)) {
+            let rule =
+                format!("must be one that the server's --launchers allows: {}", self.launchers.join(", "));
+            return Err(Problem::invalid_field("launcher.kind", rule).into());
+        }
         let answer =
             |spec, etag, is_new| VersionedGroup { group: Group::new(name.to_owned(), spec), etag, is_new };
         let current = loop {
@@ -127,8 +147,7 @@ impl App {
                 None if change.is_patch => return Err(Problem::not_found("group", name).into()),
                 None => {}
             }
-            check_name(name, limits::NAME_BYTES).map_err(|rule| Problem::invalid_field("name", rule))?;
-            let spec = change.applied_to(None)?;
+            let spec = with_name_checked(name, change.applied_to(None))?;
             if change.is_dry_run {
                 return Ok(answer(spec, etag(GroupId(0), 0), true));
             }

@@ -65,7 +65,7 @@ impl App {
         let hold = ReadHold { id, _until_dropped: dropped.clone().drop_guard() };
         let (dispatch, dataset, owner) = (self.dispatch.clone(), dataset.clone(), user.name.clone());
         let (taken, outcome) = oneshot::channel();
-        self.dispatch.spawn(async move {
+        self.background.spawn(async move {
             let held = dataset.clone();
             let take =
                 dispatch.write(group, move |ledger| ledger.hold(&held, id, &owner, READ_HOLD_TTL, true));

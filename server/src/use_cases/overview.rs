@@ -18,6 +18,7 @@ use crate::{
 const SHORTEST_RANGE: Duration = Duration::from_mins(1);
 /// Longer than a lock is waited for, so that a busy group does not show as broken.
 const LATE_AFTER: Duration = Duration::from_secs(15);
+const UNSERVED_AFTER: Duration = Duration::from_mins(1);
 /// Long enough to be seen on the next working day.
 const LOSSES_SHOWN_FOR: Duration = Duration::from_mins(24 * 60);
 const TROUBLES_OF_A_KIND: i64 = 5;
@@ -62,7 +63,13 @@ impl App {
         let now = self.store.now().await?;
         Ok(self
             .store
-            .troubles(groups.as_deref(), now - LATE_AFTER, now - LOSSES_SHOWN_FOR, TROUBLES_OF_A_KIND)
+            .troubles(
+                groups.as_deref(),
+                now - LATE_AFTER,
+                now - UNSERVED_AFTER,
+                now - LOSSES_SHOWN_FOR,
+                TROUBLES_OF_A_KIND,
+            )
             .await?)
     }
 }

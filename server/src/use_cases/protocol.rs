@@ -47,7 +47,7 @@ impl App {
         let Answer { mut orders, receipt } = self.dispatch.sync(group, executor, request).await?;
         if orders.state == SyncState::Stopping {
             let dispatch = self.dispatch.clone();
-            self.dispatch.spawn(async move {
+            self.background.spawn(async move {
                 dispatch.record(group, move |ledger| ledger.told_to_stop(executor)).await
             });
         }

@@ -3,7 +3,6 @@
 use serde_json::Value;
 use slackwater_model::{Document, Duration, NewToken, Page, Problem, Token, TokenId, TokenSpec};
 use slackwater_store::{Listing, SecretHash};
-use uuid::Uuid;
 
 use crate::{
     app::App,
@@ -17,13 +16,25 @@ const SESSION_TTL: Duration = Duration::from_mins(12 * 60);
 const LINK_TTL: Duration = Duration::from_mins(60);
 
 impl App {
-    pub async fn create_token(&self, user: &User, body: Value) -> Result<NewToken> {
+    pub async fn create_token(&self, user: &User, id: TokenId, body: Value) -> Result<NewToken> {
         user.require(Permission::Administer)?;
-        self.mint_token(&TokenSpec::read(body)?, random_secret("sw"), &user.name).await
+        if self.store.token_by_id(id).await?.is_some() {
+            return Err(Problem::conflict(
+                "token_exists",
+                "This token has been created already, and cannot be shown again.",
+            )
+            .into());
+        }
+        self.mint_token(id, &TokenSpec::read(body)?, random_secret("sw"), &user.name).await
     }
 
-    pub async fn mint_token(&self, spec: &TokenSpec, token: String, actor: &str) -> Result<NewToken> {
-        let id = TokenId(Uuid::now_v7());
+    pub async fn mint_token(
+        &self,
+        id: TokenId,
+        spec: &TokenSpec,
+        token: String,
+        actor: &str,
+    ) -> Result<NewToken> {
         self.store.insert_token(id, &hash(&token), spec, actor).await?;
         Ok(NewToken { id, token })
     }

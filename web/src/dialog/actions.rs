@@ -1,7 +1,7 @@
 //! Confirmations, each with its consequence in numbers.
 
 use slackwater_model::{
-    Dataset, DrainForecast, Duration, Executor, Group, GroupStatus, Job, JobState, Role, Token,
+    Dataset, DrainForecast, Duration, Executor, Group, GroupStatus, Job, JobState, Role, Token, TokenId,
 };
 
 use super::Dialog;
@@ -9,7 +9,7 @@ use crate::{
     Frame,
     form::{Control, Field},
     pages::all_tasks,
-    words::{bytes, count, job_label, number},
+    words::{bytes, count, job_label, number, relative},
 };
 
 fn partitions(amount: u64, size: u64) -> String {
@@ -98,6 +98,7 @@ impl Dialog {
     pub fn call_off_drain(frame: &Frame, executor: &Executor) -> Self {
         Self::about_executor(frame, "Call off the drain of", executor)
             .saying(format!("Its {} will take tasks again.", count(executor.slots, "slot")))
+            .saying("If that takes the group above its maximum, the keeper drains the executor that is cheapest to lose.")
             .with_button("Call off the drain")
     }
 
@@ -187,16 +188,24 @@ impl Dialog {
 
     pub fn extend_dataset(frame: &Frame, dataset: &Dataset) -> Self {
         let help = "Counted from now, or from when it is finished: 30min, 12h, 7d or never.";
-        Self::new(frame, "Keep this dataset longer", "Keep", format!("/datasets/{}", dataset.id))
+        let now = match dataset.expires_at {
+            Some(time) => {
+                format!("It now expires {}. A shorter time brings that forward.", relative(time, frame.now))
+            }
+            None => "It now has no time of expiry; any but never gives it one.".to_owned(),
+        };
+        Self::new(frame, "How long should this dataset stay?", "Keep", format!("/datasets/{}", dataset.id))
+            .saying(now)
             .saying(format!(
                 "{} keeps {} on disk, and an executor to hold it.",
                 dataset.id,
                 bytes(dataset.bytes)
             ))
-            .asking(vec![Field::new("ttl", "Time to live", Control::Text, help).with_value("1h")])
+            .asking(vec![Field::new("ttl", "Time to live", Control::Text, help)])
     }
 
-    pub fn new_token(frame: &Frame) -> Self {
+    /// `id` is for the new token, so that posting the same form twice creates one.
+    pub fn new_token(frame: &Frame, id: TokenId) -> Self {
         let role = |role: &Role| {
             let meaning = match role {
                 Role::Admin => "Everything, in every group.",
@@ -208,12 +217,14 @@ impl Dialog {
             (role.as_str(), meaning)
         };
         let groups = "Separated by commas. A client or an executor needs them; a viewer without them sees every group.";
-        Self::new(frame, "New token", "Create", "/tokens").asking(vec![
+        let mut dialog = Self::new(frame, "New token", "Create", "/tokens").asking(vec![
             Field::new("name", "Name", Control::Text, "Events show it as who did what."),
             Field::new("role", "Role", Control::Radios(Role::ALL.iter().map(role).collect()), "")
                 .with_value(Role::Viewer),
             Field::new("groups", "Groups", Control::Names, groups),
-        ])
+        ]);
+        dialog.form.hidden.push(("id", id.to_string()));
+        dialog
     }
 
     pub fn revoke_token(frame: &Frame, token: &Token, is_own: bool) -> Self {

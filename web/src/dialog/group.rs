@@ -5,10 +5,12 @@ use slackwater_model::{Group, GroupSpec, LauncherSpec, Preset};
 
 use super::Dialog;
 use crate::{
-    Form, Frame,
+    Entries, Form, Frame,
     form::{Control, Field, Section},
     frame::Link,
 };
+
+const OPENED_WITH: &str = "opened_with";
 
 impl Dialog {
     pub fn new_group(frame: &Frame) -> Self {
@@ -30,6 +32,9 @@ impl Dialog {
         let mut form =
             Form { sections: sections(), hidden: vec![("etag", etag.to_owned())], ..Form::default() };
         form.show(&spec);
+        let opened_with: Entries =
+            form.fields().map(|field| (field.name.clone(), field.value.clone())).collect();
+        form.hidden.push((OPENED_WITH, json!(opened_with).to_string()));
         let back = format!("/groups/{}", group.name);
         let delete =
             Link {
@@ -48,22 +53,41 @@ impl Dialog {
         self.warning = vec![format!("{actor} has changed this group since you opened the form.")];
     }
 
-    /// Adds how the entries differ from what is now `saved`. Posting them again replaces that.
-    pub fn compare_with(&mut self, saved: &Form) {
-        let shown = |field: &Field| match (&field.control, field.value.as_str()) {
-            (Control::Checkbox, value) => if value.is_empty() { "off" } else { "on" }.to_owned(),
-            (_, "") => "the default".to_owned(),
-            (_, value) => value.to_owned(),
-        };
-        let pairs = saved
-            .fields()
-            .zip(self.form.fields())
-            .filter(|(saved, own)| saved.value.trim() != own.value.trim());
-        let differences = pairs
-            .map(|(saved, own)| format!("{} is now {}; you have {}.", saved.label, shown(saved), shown(own)));
-        self.warning.extend(differences);
-        self.warning
-            .push("Nothing was saved. Save again to replace their version with what is below.".to_owned());
+    /// Puts what was changed in `entries` on top of what is now saved, and says what the other change was.
+    pub fn merge(&mut self, entries: &Entries) {
+        let opened_with =
+            entries.get(OPENED_WITH).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+        let [old, own] = [&opened_with, entries].map(|entries| {
+            let mut form = self.form.clone();
+            form.fill(entries);
+            form
+        });
+        for ((saved, old), own) in self.form.fields_mut().zip(old.fields()).zip(own.fields()) {
+            let (is_theirs, is_own) = (saved.value != old.value, own.value != old.value);
+            if is_theirs {
+                let outcome = if is_own && own.value != saved.value {
+                    format!("you have {}", shown(own))
+                } else {
+                    "that is kept".to_owned()
+                };
+                self.warning.push(format!("{} is now {}; {outcome}.", saved.label, shown(saved)));
+            }
+            if is_own {
+                saved.value.clone_from(&own.value);
+            }
+        }
+        self.warning.push(
+            "Nothing was saved. The form now has both their changes and yours: save it again.".to_owned(),
+        );
+    }
+}
+
+fn shown(field: &Field) -> &str {
+    match (&field.control, field.value.as_str()) {
+        (Control::Checkbox, "") => "off",
+        (Control::Checkbox, _) => "on",
+        (_, "") => "the default",
+        (_, value) => value,
     }
 }
 
@@ -143,7 +167,7 @@ fn scaling() -> Vec<Field> {
             "dynamic_allocation.max_parallelism",
             "Maximum slots",
             Number,
-            "Never exceeded. Required in order to scale.",
+            "Draining executors do not count toward it. Required in order to scale.",
         ),
         setting("dynamic_allocation.min_parallelism", "Minimum slots", Number, "Kept even when idle."),
         setting(

@@ -19,8 +19,8 @@ const EXAMPLE: &str = r#"{
 impl Dialog {
     /// `key` makes posting the same form twice submit one job.
     pub fn new_job(frame: &Frame, groups: &[String], key: String) -> Self {
-        let asked_for = groups.iter().find(|group| *group == frame.here.get("group"));
-        let group = asked_for.map_or(words::example_group(groups), String::as_str);
+        let asked_for = Some(frame.here.get("group")).filter(|group| !group.is_empty());
+        let group = asked_for.unwrap_or(words::example_group(groups));
         let (sections, other, text) = if frame.here.get("as") == "json" {
             let help = "The body of POST /api/v1/jobs.";
             let field =
@@ -47,7 +47,7 @@ fn one_stage(groups: &[String], group: &str) -> Vec<Section> {
         "Runs without a shell. {item}, {stem} and {index} are replaced. What it prints is the result.";
     let work = vec![
         Field::new("group", "Group", Select(groups), "Where it runs.").with_value(group),
-        Field::new("name", "Name", Text, "Optional, to find it by."),
+        Field::new("name", "Name", Text, "Optional. Lists show it."),
         Field::new("stages[0].command", "Command", Command, command),
         Field::new(
             "stages[0].items",

@@ -30,7 +30,7 @@ impl OverviewPage {
     fn unlisted(&self) -> Vec<(i64, &'static str)> {
         let kinds = self.troubles.chunk_by(|a, b| a.kind == b.kind).map(|listed| {
             let href = match listed[0].kind {
-                TroubleKind::KeeperLate => "#groups",
+                TroubleKind::KeeperLate | TroubleKind::Unserved => "#groups",
                 TroubleKind::LaunchesFail => "/events?kind=launch_failed",
                 TroubleKind::DrainOverdue => "/executors?state=draining",
                 TroubleKind::DrainForced => "/events?kind=executor_stopping",

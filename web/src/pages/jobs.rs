@@ -2,8 +2,8 @@
 
 use askama::Template;
 use slackwater_model::{
-    Attempt, Dataset, Event, Job, JobState, Page, Stage, Task, TaskCounts, TaskState,
-    records::StageDefinition,
+    Attempt, Dataset, Event, GroupStatus, Job, JobState, Page, Stage, Task, TaskCounts, TaskState,
+    records::{ReleaseReason, StageDefinition},
 };
 
 use crate::{
@@ -52,6 +52,8 @@ pub struct JobPage {
     pub job: Job,
     /// Empty for someone who may not see commands.
     pub definitions: Vec<StageDefinition>,
+    /// While none of its tasks runs, since the group then has the reason.
+    pub group_status: Option<GroupStatus>,
     /// Released ones too.
     pub datasets: Vec<Dataset>,
     pub failures: Vec<FailedTask>,
@@ -94,6 +96,14 @@ impl JobPage {
         let dataset = self.dataset_of(self.job.stages.last()?)?;
         (self.job.state == JobState::Succeeded && dataset.is_complete && dataset.released == 0)
             .then_some(dataset)
+    }
+
+    fn loss(&self) -> Option<String> {
+        let lost = self
+            .datasets
+            .iter()
+            .find(|dataset| dataset.release_reason.as_deref() == Some(ReleaseReason::Corrupted.as_str()))?;
+        Some(words::without_own_id(lost.release_detail.as_ref()?, &lost.id))
     }
 
     fn can_be_retried(&self) -> bool {

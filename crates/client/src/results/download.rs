@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use slackwater_model::{DatasetId, JobId, Partition, Problem};
 use tokio::time::{Instant, sleep};
 
-use crate::{Client, Error, Result, send};
+use crate::{Client, Error, Result};
 
 /// Long enough for a restart of the server, or for it to find that a holder is dead.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -73,7 +73,8 @@ impl Download {
         let request = self.client.request(Method::GET, &[&"jobs", &self.job, &"result"]);
         if let Some((_, etag)) = &self.whole {
             let rest = format!("bytes={}-", self.received_bytes);
-            let response = send(request.header(header::RANGE, rest).header(header::IF_RANGE, etag)).await?;
+            let response =
+                self.client.send(request.header(header::RANGE, rest).header(header::IF_RANGE, etag)).await?;
             let changed = || {
                 Problem::conflict("result_changed", "The job was run again while its result was being read.")
             };
@@ -83,7 +84,7 @@ impl Download {
                 Err(Error::Refused(changed()))
             };
         }
-        let response = send(request).await?;
+        let response = self.client.send(request).await?;
         self.whole = response.content_length().zip(response.headers().get(header::ETAG).cloned());
         let stripped = || {
             Problem::new(

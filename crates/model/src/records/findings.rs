@@ -29,6 +29,7 @@ text_enum! {
     TroubleKind {
         KeeperLate = "keeper_late",
         LaunchesFail = "launches_fail",
+        Unserved = "unserved",
         DrainOverdue = "drain_overdue",
         DrainForced = "drain_forced",
         Corrupted = "corrupted",

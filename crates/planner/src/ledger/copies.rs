@@ -44,7 +44,7 @@ impl Ledger {
         dataset.in_transit.insert((key.index, key.executor), copy);
     }
 
-    fn unindex_copy(&mut self, key: &CopyKey, copy: CopyRecord) {
+    pub(super) fn unindex_copy(&mut self, key: &CopyKey, copy: CopyRecord) {
         let (executor, dataset) = (self.executors.edit(&key.executor), self.datasets.edit(&key.dataset));
         let own_list = match copy.state {
             CopyState::Incoming => &mut executor.incoming,

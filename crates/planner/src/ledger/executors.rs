@@ -2,7 +2,7 @@
 
 use slackwater_model::{
     AttemptOutcome, Duration, ExecutorId, ExecutorState, Problem, Registration, limits,
-    records::{ExecutorRecord, GoneReason, LaunchFailure, NewEvent, Usage},
+    records::{ExecutorRecord, GoneReason, HostId, LaunchFailure, NewEvent, Usage},
     text::{self, count},
 };
 
@@ -104,7 +104,7 @@ impl Ledger {
     ) -> Result<(ExecutorId, Duration), Problem> {
         let id = match launched {
             Some(id) => self.check_launched(id, registration).map(|()| id)?,
-            None => self.require_group().map(|()| self.add_executor(registration.slots))?,
+            None => self.check_external().map(|()| self.add_executor(registration.slots))?,
         };
         let record = &mut self.executors.edit(&id).record;
         record.name =
@@ -128,6 +128,15 @@ impl Ledger {
             self.record(NewEvent::new("executor_registered", EXECUTOR, message).of_executor(id));
         }
         Ok((id, heartbeat_interval(self.server.heartbeat_timeout)))
+    }
+
+    fn check_external(&self) -> Result<(), Problem> {
+        if self.executors.len() >= limits::EXECUTORS {
+            let detail =
+                format!("Group {} has {} executors, which is the limit.", self.group.name, limits::EXECUTORS);
+            return Err(Problem::new(429, "too_many_executors", detail));
+        }
+        self.require_group()
     }
 
     fn check_launched(&self, id: ExecutorId, registration: &Registration) -> Result<(), Problem> {
@@ -256,6 +265,18 @@ impl Ledger {
     /// There is no launcher to confirm an external executor's stop, so having been told counts.
     pub fn told_to_stop(&mut self, id: ExecutorId) {
         if self.executors.get(&id).is_some_and(|executor| executor.record.launched_by.is_none()) {
+            self.stopped(id);
+        }
+    }
+
+    /// The server that launched some executors is away, so nobody will start or stop those for now. Those
+    /// that work carry on through other servers, and it sweeps up after the rest if it returns.
+    pub fn host_is_away(&mut self, host: HostId) {
+        let is_stranded = |executor: &Executor| {
+            executor.record.launched_by == Some(host) && !executor.record.state.is_serving()
+        };
+        for id in self.executors.keys_where(is_stranded) {
+            self.retire(id, GoneReason::LaunchFailed, "the server that was to launch it is away", KEEPER);
             self.stopped(id);
         }
     }

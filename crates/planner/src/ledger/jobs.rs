@@ -127,7 +127,7 @@ impl Ledger {
             }
             let record = &self.datasets[&dataset].record;
             let message = format!(
-                "Running {tasks} of stage {} again for lost output.",
+                "Running {tasks} of stage {} again, since the output is gone.",
                 record.stage.as_deref().unwrap_or("?")
             );
             self.record(NewEvent::new("partitions_remade", KEEPER, message).of_dataset(record));

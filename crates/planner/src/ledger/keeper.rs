@@ -1,7 +1,7 @@
 //! A round: deadlines that have passed, then the scaling plan.
 
 use slackwater_model::{
-    AttemptOutcome, Duration, ExecutorState, Hold, JobState, OnIdle, Origin, Time,
+    AttemptOutcome, Duration, ExecutorState, Hold, JobState, OnIdle, Origin, Time, limits,
     records::{ExecutorRecord, GoneReason, OpenAttempt},
 };
 
@@ -47,6 +47,29 @@ impl Ledger {
         }
     }
 
+    /// Says that syncs are queued which this transaction has not taken. It then expires nobody.
+    pub fn note_backlog_of_syncs(&mut self) {
+        self.is_behind = true;
+    }
+
+    /// Says that no server has had any request for this long. If the executors have all fallen silent too,
+    /// the way to the servers is likelier to be broken than every one of them, and the time does not count.
+    pub fn note_no_requests(&mut self, silence: Duration) {
+        let doubt = Duration::from_millis(2 * self.server.heartbeat_interval().as_millis());
+        if !(doubt..limits::OUTAGE).contains(&silence) || self.now < self.group.next_round_at {
+            return;
+        }
+        let since = Some(self.now - doubt);
+        let serving = || self.executors().filter(|executor| executor.state.is_serving());
+        // A lone external one is no evidence. Of a launched one the launcher would tell if it had died.
+        let is_telling = serving().count() > 1 || serving().any(|executor| executor.launched_by.is_some());
+        if is_telling && serving().all(|executor| executor.heartbeat_at <= since) {
+            for id in self.executors.keys_where(|executor| executor.record.state.is_serving()) {
+                self.executors.edit(&id).record.heartbeat_at = since;
+            }
+        }
+    }
+
     pub(super) fn expire(&mut self) {
         let now = self.now;
         for id in self.executors.keys_where(|executor| deadline(&executor.record).is_some_and(|at| at <= now))
@@ -59,6 +82,7 @@ impl Ledger {
                     self.note_launch_failure(id, &format!("the executor {why}"));
                     self.retire(id, GoneReason::BootTimeout, &format!("it {why}"), KEEPER);
                 }
+                ExecutorState::Active | ExecutorState::Draining if self.is_behind => {}
                 ExecutorState::Active | ExecutorState::Draining => {
                     let why = format!("it did not sync for {}", record.heartbeat_timeout);
                     self.retire(id, GoneReason::HeartbeatExpired, &why, KEEPER);

@@ -34,6 +34,9 @@ impl Ledger {
             let is_open = job.is_open(&job.stages[position]);
             let is_over = !is_running || job.stages[position].is_settled();
             let progress = &mut job.stages[position].progress;
+            if !is_over && progress.finished_at.is_some() && progress.finished_at <= job.record.retried_at {
+                (progress.ready_at, progress.started_at) = (None, None);
+            }
             progress.ready_at = progress.ready_at.or((is_open && is_running).then_some(now));
             progress.finished_at =
                 (is_over && progress.ready_at.is_some()).then(|| progress.finished_at.unwrap_or(now));

@@ -17,6 +17,7 @@ impl Ledger {
         let had_succeeded = self.check_retry(id)? == JobState::Succeeded;
         let job = self.jobs.edit(&id);
         (job.record.state, job.record.error) = (JobState::Running, None);
+        job.record.retried_at = Some(self.now);
         (job.record.finished_at, job.record.short_of_disk_since, job.is_record_changed) = (None, None, true);
 
         for position in 0..job.stages.len() as u32 {
@@ -68,9 +69,6 @@ impl Ledger {
     fn reset_stage(&mut self, job: JobId, position: u32) {
         let stage = &mut self.jobs.edit(&job).stages[position as usize];
         stage.progress.is_blocked = false;
-        if !stage.has_succeeded() {
-            (stage.progress.ready_at, stage.progress.started_at) = (None, None);
-        }
         let cursor = stage.progress.cursor;
         for (index, task) in stage.tasks.clone() {
             let key = TaskKey { job, stage: position, index };

@@ -54,6 +54,7 @@ impl Ledger {
             idempotency_key: idempotency.as_ref().map(|idempotency| idempotency.key.clone()),
             fingerprint: idempotency.as_ref().map(|idempotency| idempotency.fingerprint),
             created_at: self.now,
+            retried_at: None,
             finished_at: None,
             short_of_disk_since: None,
         });

@@ -67,7 +67,7 @@ impl Round<'_> {
         for position in launched {
             let executor = &self.snapshot.executors[position];
             let (cause, why) = if self.plan.memory.must_fit_maximum && capacity > self.maximum() {
-                (DrainCause::OverMaximum, "the maximum was lowered")
+                (DrainCause::OverMaximum, "the group was above its maximum")
             } else if executor.is_outdated {
                 (DrainCause::Replaced, "the launcher was changed")
             } else {
@@ -92,7 +92,7 @@ fn ending(cause: DrainCause) -> (GoneReason, &'static str) {
     match cause {
         DrainCause::Idle => (GoneReason::Idle, "it was idle"),
         DrainCause::Replaced => (GoneReason::Replaced, "the launcher was changed"),
-        DrainCause::OverMaximum => (GoneReason::OverMaximum, "the maximum was lowered"),
+        DrainCause::OverMaximum => (GoneReason::OverMaximum, "the group was above its maximum"),
         DrainCause::Operator | DrainCause::Leaving => (GoneReason::Drained, "it was drained"),
     }
 }

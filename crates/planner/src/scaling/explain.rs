@@ -34,7 +34,7 @@ impl Round<'_> {
         let cause = match drain.cause {
             DrainCause::Idle => "because it was idle",
             DrainCause::Replaced => "to be replaced",
-            DrainCause::OverMaximum => "because the maximum was lowered",
+            DrainCause::OverMaximum => "because the group was above its maximum",
             DrainCause::Operator => "at an operator's request",
             DrainCause::Leaving => "at its own request",
         };
@@ -82,7 +82,7 @@ impl Round<'_> {
         };
         match self.positions(|executor| executor.state == ExecutorState::Draining).len() {
             0 => format!("{size}: {reason}."),
-            draining => format!("{size}: {reason}; {} draining.", count(draining, "executor")),
+            draining => format!("{size}: {reason}; {} draining besides.", count(draining, "executor")),
         }
     }
 
@@ -104,8 +104,16 @@ impl Round<'_> {
         });
         let holding =
             idle.iter().filter(|position| self.snapshot.executors[**position].live_partitions > 0).count();
+        let booting = self.positions(|e| e.state == ExecutorState::Booting).len();
         match self.plan.look_again_at {
             _ if self.capacity() == 0 => "it grows when a task is ready".to_owned(),
+            _ if booting > 0 && self.snapshot.backlog > 0 => {
+                format!(
+                    "waiting up to {} for {} to register",
+                    self.policy.boot_timeout,
+                    count(booting, "executor")
+                )
+            }
             _ if idle.is_empty() && load > 0 => "there are slots for all of them".to_owned(),
             _ if idle.is_empty() => "no launched executor is idle".to_owned(),
             Some(next) => format!("{} idle, and the next may leave at {next}", count(idle.len(), "executor")),

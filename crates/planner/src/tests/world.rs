@@ -26,6 +26,8 @@ pub enum Delivery {
 
 pub struct World {
     ledger: Ledger,
+    /// Another replica's, which only ever hears of changes through the journal.
+    follower: Ledger,
     pub tables: Tables,
     pub machines: BTreeMap<ExecutorId, Machine>,
     pub now: Time,
@@ -39,6 +41,7 @@ impl World {
         let tables = Tables::new(GroupSpec::read(spec).unwrap(), at(0));
         let ledger = Ledger::load(tables.load(), SERVER);
         Self {
+            follower: ledger.clone(),
             ledger,
             tables,
             machines: BTreeMap::new(),
@@ -67,9 +70,19 @@ impl World {
                 self.tables.live_copies().map(|(key, content)| (key.clone(), content)).collect();
             self.tables.save(self.ledger.group(), &changes);
             self.check_nothing_was_stopped_too_soon(&changes, &before);
+            self.follow(&changes);
         }
         self.check_the_records_are_true();
         outcome
+    }
+
+    fn follow(&mut self, changes: &Changes) {
+        let entry = serde_json::to_vec(&(self.ledger.group(), changes)).unwrap();
+        let (group, read) = serde_json::from_slice(&entry).unwrap();
+        self.follower = self.follower.clone().replay(group, read).unwrap_or_else(|| {
+            assert!(changes.events.iter().any(|event| event.kind == "job_retried"));
+            Ledger::load(self.tables.load(), SERVER)
+        });
     }
 
     /// Time passes with the group being served. Executors that are alive keep syncing.
@@ -89,9 +102,10 @@ impl World {
         }
     }
 
-    /// What a restart of the server comes to.
+    /// What a restart of the server comes to. A replica that has followed it must know the same.
     pub fn reload(&mut self) {
         let loaded = Ledger::load(self.tables.load(), SERVER);
+        assert_eq!(loaded.clone().lasting_state(), self.follower.clone().lasting_state());
         assert_eq!(
             loaded.clone().lasting_state(),
             std::mem::replace(&mut self.ledger, loaded).lasting_state()

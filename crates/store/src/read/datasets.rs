@@ -7,7 +7,7 @@ use slackwater_model::{
     records::{Content, CopyKey, Location},
 };
 
-use crate::{InGroup, Listing, Result, Store};
+use crate::{InGroup, InTime, Listing, Result, Store};
 
 #[derive(Clone, Debug, Default)]
 pub struct DatasetFilter {
@@ -53,7 +53,11 @@ impl Store {
             listing.after as _,
             listing.fetch_limit()
         );
-        let ids = Page::from_overfetch(ids.fetch_all(&self.pool).await?, listing.limit, DatasetId::to_string);
+        let ids = Page::from_overfetch(
+            ids.fetch_all(&self.pool).in_time().await?,
+            listing.limit,
+            DatasetId::to_string,
+        );
         let items = self.datasets_by_id(&ids.items).await?.into_iter().map(|found| found.item).collect();
         Ok(Page { items, next_cursor: ids.next_cursor })
     }
@@ -89,7 +93,7 @@ impl Store {
                     .map(|reason| reason.to_string()),
             },
         });
-        Ok(query.fetch_all(&self.pool).await?)
+        query.fetch_all(&self.pool).in_time().await
     }
 
     pub async fn partitions(&self, dataset: &DatasetId, listing: &Listing<u32>) -> Result<Page<Partition>> {
@@ -113,7 +117,9 @@ impl Store {
             executors: row.executors,
             release_pending: row.release_pending,
         });
-        Ok(Page::from_overfetch(query.fetch_all(&self.pool).await?, listing.limit, |p| p.index.to_string()))
+        Ok(Page::from_overfetch(query.fetch_all(&self.pool).in_time().await?, listing.limit, |p| {
+            p.index.to_string()
+        }))
     }
 
     pub async fn partition_status(&self, dataset: &DatasetId, index: u32) -> Result<PartitionStatus> {
@@ -127,7 +133,7 @@ impl Store {
             dataset.as_str(),
             i64::from(index)
         );
-        Ok(status.fetch_one(&self.pool).await?)
+        status.fetch_one(&self.pool).in_time().await
     }
 
     /// Oldest first.
@@ -140,7 +146,7 @@ impl Store {
             listing.after as _,
             listing.fetch_limit()
         );
-        Ok(Page::from_overfetch(holds.fetch_all(&self.pool).await?, listing.limit, |hold| {
+        Ok(Page::from_overfetch(holds.fetch_all(&self.pool).in_time().await?, listing.limit, |hold| {
             hold.id.to_string()
         }))
     }
@@ -148,7 +154,7 @@ impl Store {
     pub async fn has_hold(&self, id: HoldId) -> Result<bool> {
         let query =
             sqlx::query_scalar!(r#"SELECT EXISTS (SELECT FROM holds WHERE id = $1) AS "exists!""#, id.0);
-        Ok(query.fetch_one(&self.pool).await?)
+        query.fetch_one(&self.pool).in_time().await
     }
 
     /// Every copy that can be fetched of these partitions of a live dataset: by index, the best holder first.
@@ -173,6 +179,6 @@ impl Store {
             content: Content { version: row.version, bytes: row.bytes.cast_unsigned(), sha256: row.sha256 },
             data_url: row.data_url,
         });
-        Ok(query.fetch_all(&self.pool).await?)
+        query.fetch_all(&self.pool).in_time().await
     }
 }

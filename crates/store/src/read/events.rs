@@ -2,7 +2,7 @@
 
 use slackwater_model::{DatasetId, Event, ExecutorId, JobId, Page};
 
-use crate::{Listing, Result, Store};
+use crate::{InTime, Listing, Result, Store};
 
 #[derive(Clone, Debug, Default)]
 pub struct EventFilter {
@@ -35,7 +35,7 @@ impl Store {
             listing.after,
             listing.fetch_limit()
         );
-        Ok(Page::from_overfetch(events.fetch_all(&self.pool).await?, listing.limit, |event| {
+        Ok(Page::from_overfetch(events.fetch_all(&self.pool).in_time().await?, listing.limit, |event| {
             event.id.to_string()
         }))
     }

@@ -2,7 +2,7 @@
 
 use slackwater_model::{DatasetId, Executor, ExecutorId, ExecutorState, Origin, Page};
 
-use crate::{InGroup, Listing, Result, Store};
+use crate::{InGroup, InTime, Listing, Result, Store};
 
 /// Empty lists do not filter.
 #[derive(Clone, Debug, Default)]
@@ -83,13 +83,13 @@ impl Store {
                 gone_reason: row.gone_reason.map(|reason| reason.to_string()),
             },
         });
-        Ok(query.fetch_all(&self.pool).await?)
+        query.fetch_all(&self.pool).in_time().await
     }
 
     /// Those of `ids` that have a row and are not gone.
     pub async fn executors_not_gone(&self, ids: &[ExecutorId]) -> Result<Vec<ExecutorId>> {
         let query =
             sqlx::query_scalar!("SELECT id FROM executors WHERE id = ANY($1) AND gone_at IS NULL", ids as _);
-        Ok(query.fetch_all(&self.pool).await?)
+        query.fetch_all(&self.pool).in_time().await
     }
 }

@@ -6,7 +6,7 @@ use slackwater_model::{
 };
 use sqlx::types::Json;
 
-use crate::{Listing, Result, Store};
+use crate::{InTime, Listing, Result, Store};
 
 #[derive(Clone, Debug)]
 pub struct StoredGroup {
@@ -27,7 +27,7 @@ impl Store {
         let query =
             sqlx::query!("SELECT id, version, spec FROM groups WHERE name = $1 AND deleted_at IS NULL", name);
         let query = query.map(|row| StoredGroup { id: row.id, version: row.version, spec: row.spec.0 });
-        Ok(query.fetch_optional(&self.pool).await?)
+        query.fetch_optional(&self.pool).in_time().await
     }
 
     pub async fn groups(&self, listing: &Listing<String>) -> Result<Page<Group>> {
@@ -39,7 +39,8 @@ impl Store {
             listing.after,
             listing.fetch_limit()
         );
-        let groups = query.map(|row| Group::new(row.name, row.spec.0)).fetch_all(&self.pool).await?;
+        let groups =
+            query.map(|row| Group::new(row.name, row.spec.0)).fetch_all(&self.pool).in_time().await?;
         Ok(Page::from_overfetch(groups, listing.limit, |group| group.name.clone()))
     }
 
@@ -72,7 +73,7 @@ impl Store {
             };
             (row.name, status)
         });
-        Ok(query.fetch_all(&self.pool).await?)
+        query.fetch_all(&self.pool).in_time().await
     }
 
     /// The history of each of these groups that exists, by name.
@@ -94,10 +95,11 @@ impl Store {
             steps.first,
             steps.step.as_millis().cast_signed()
         );
-        Ok(query
+        query
             .map(|row| (row.name, steps.history(row.stored.0, row.meter.0)))
             .fetch_all(&self.pool)
-            .await?)
+            .in_time()
+            .await
     }
 
     pub async fn group_heads(&self) -> Result<Vec<GroupHead>> {
@@ -107,6 +109,6 @@ impl Store {
              -- A deleted group still needs its executors stopped.
              WHERE deleted_at IS NULL OR EXISTS (SELECT FROM executors WHERE group_id = groups.id AND gone_at IS NULL)"
         );
-        Ok(heads.fetch_all(&self.pool).await?)
+        heads.fetch_all(&self.writers).in_time().await
     }
 }

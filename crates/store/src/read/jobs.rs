@@ -5,7 +5,7 @@ use slackwater_model::{
     records::{GroupId, StageDefinition},
 };
 
-use crate::{InGroup, Listing, Result, Store};
+use crate::{InGroup, InTime, Listing, Result, Store};
 
 impl Store {
     pub async fn job(&self, id: JobId) -> Result<Option<InGroup<Job>>> {
@@ -25,7 +25,8 @@ impl Store {
             listing.after as _,
             listing.fetch_limit()
         );
-        let ids = Page::from_overfetch(ids.fetch_all(&self.pool).await?, listing.limit, JobId::to_string);
+        let ids =
+            Page::from_overfetch(ids.fetch_all(&self.pool).in_time().await?, listing.limit, JobId::to_string);
         let items = self.jobs_by_id(&ids.items).await?.into_iter().map(|found| found.item).collect();
         Ok(Page { items, next_cursor: ids.next_cursor })
     }
@@ -41,19 +42,19 @@ impl Store {
             group.0,
             key
         );
-        Ok(query.map(|row| (row.id, row.fingerprint)).fetch_optional(&self.pool).await?)
+        query.map(|row| (row.id, row.fingerprint)).fetch_optional(&self.pool).in_time().await
     }
 
     pub async fn stage_definitions(&self, job: JobId) -> Result<Vec<StageDefinition>> {
         let query = sqlx::query!("SELECT definition FROM stages WHERE job_id = $1 ORDER BY position", job.0);
-        Ok(query.map(|row| row.definition.0).fetch_all(&self.pool).await?)
+        query.map(|row| row.definition.0).fetch_all(&self.pool).in_time().await
     }
 
     /// One statement, so that a job's state and its stages' counts agree.
     async fn jobs_by_id(&self, ids: &[JobId]) -> Result<Vec<InGroup<Job>>> {
         let query = sqlx::query!(
             "SELECT jobs.id, group_id, groups.name AS group_name, jobs.name, state, error, priority, max_running,
-                    on_failure, created_at, jobs.finished_at,
+                    on_failure, created_at, retried_at, jobs.finished_at,
                     ready_at, started_at, stages.finished_at AS stage_finished_at,
                     stages.name AS stage_name, dataset_id, total, running, succeeded, failed, skipped, is_blocked
              FROM jobs JOIN groups ON groups.id = group_id JOIN stages ON job_id = jobs.id
@@ -61,7 +62,7 @@ impl Store {
             ids as _
         );
         let mut jobs: Vec<InGroup<Job>> = Vec::new();
-        for row in query.fetch_all(&self.pool).await? {
+        for row in query.fetch_all(&self.pool).in_time().await? {
             let [total, running, succeeded, failed, skipped] =
                 [row.total, row.running, row.succeeded, row.failed, row.skipped].map(i32::cast_unsigned);
             let rest = total - running - succeeded - failed;
@@ -89,6 +90,7 @@ impl Store {
                         max_running: row.max_running.map(i32::cast_unsigned),
                         on_failure: row.on_failure,
                         created_at: row.created_at,
+                        retried_at: row.retried_at,
                         finished_at: row.finished_at,
                         stages: vec![stage],
                     },

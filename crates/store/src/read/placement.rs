@@ -7,7 +7,7 @@ use slackwater_model::{
     records::{Holder, Placement, RunningTask, Share},
 };
 
-use crate::{Result, Store, write::column};
+use crate::{InTime, Result, Store, write::column};
 
 impl Store {
     /// Oldest first.
@@ -29,7 +29,7 @@ impl Store {
             index: row.index.cast_unsigned(),
             started_at: row.started_at,
         });
-        Ok(query.fetch_all(&self.pool).await?)
+        query.fetch_all(&self.pool).in_time().await
     }
 
     /// In order of the datasets' ids.
@@ -41,7 +41,7 @@ impl Store {
             executor.0,
             i64::from(limit)
         );
-        let rows = query.fetch_all(&self.pool).await?;
+        let rows = query.fetch_all(&self.pool).in_time().await?;
         let datasets = self.datasets_by_id(&column(&rows, |row| row.dataset_id.clone())).await?;
         let shares = datasets.into_iter().filter_map(|found| {
             let row = rows.iter().find(|row| row.dataset_id == found.item.id)?;
@@ -62,7 +62,7 @@ impl Store {
             start,
             end
         );
-        let copies = copies.fetch_all(&self.pool).await?;
+        let copies = copies.fetch_all(&self.pool).in_time().await?;
         let holders = copies.chunk_by(|a, b| a.executor_id == b.executor_id).map(|own| Holder {
             executor: own[0].executor_id,
             name: own[0].name.clone(),
@@ -76,8 +76,11 @@ impl Store {
             start,
             end
         );
-        let released =
-            released.map(|row| (row.index.cast_unsigned(), row.state)).fetch_all(&self.pool).await?;
+        let released = released
+            .map(|row| (row.index.cast_unsigned(), row.state))
+            .fetch_all(&self.pool)
+            .in_time()
+            .await?;
         Ok(Placement { holders: holders.collect(), released })
     }
 }

@@ -8,7 +8,7 @@ use slackwater_model::{
 };
 use sqlx::PgConnection;
 
-use crate::{Listing, Result, Store};
+use crate::{InTime, Listing, Result, Store, write::BEGIN_SNAPSHOT};
 
 #[derive(Clone, Debug, Default)]
 pub struct TaskFilter {
@@ -48,8 +48,20 @@ impl Store {
         filter: &TaskFilter,
         listing: &Listing<TaskCursor>,
     ) -> Result<Page<Task>> {
+        // In a task of its own, so that a caller who hangs up cannot leave its transaction open.
+        let (store, filter, listing) = (self.clone(), filter.clone(), listing.clone());
+        let read = tokio::spawn(async move { store.read_tasks(job, &filter, &listing).in_time().await });
+        read.await.map_err(|_| sqlx::Error::WorkerCrashed)?
+    }
+
+    async fn read_tasks(
+        &self,
+        job: JobId,
+        filter: &TaskFilter,
+        listing: &Listing<TaskCursor>,
+    ) -> Result<Page<Task>> {
         // One snapshot, so that a task's state and its attempts agree.
-        let mut snapshot = self.pool.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
+        let mut snapshot = self.pool.begin_with(BEGIN_SNAPSHOT).await?;
         let (first_stage, first_index) =
             listing.after.map_or((0, 0), |TaskCursor(stage, index)| (stage, index + 1));
         let stages = sqlx::query!(
@@ -81,7 +93,10 @@ impl Store {
         let page =
             Page::from_overfetch(found, listing.limit, |(key, _)| format!("{}-{}", key.stage, key.index));
         let (keys, tasks): (Vec<_>, Vec<_>) = page.items.into_iter().unzip();
-        let items = tasks.into_iter().zip(self.items(&keys).await?).map(|(task, item)| Task { item, ..task });
+        let items = tasks
+            .into_iter()
+            .zip(crate::items::items(&self.pool, &keys).await?)
+            .map(|(task, item)| Task { item, ..task });
         Ok(Page { items: items.collect(), next_cursor: page.next_cursor })
     }
 
@@ -114,7 +129,7 @@ impl Store {
             log: row.log,
             inputs: row.definition.0.inputs,
         });
-        Ok(query.fetch_optional(&self.pool).await?)
+        query.fetch_optional(&self.pool).in_time().await
     }
 }
 

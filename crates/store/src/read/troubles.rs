@@ -5,15 +5,16 @@ use slackwater_model::{
     records::{Trouble, TroubleKind},
 };
 
-use crate::{Result, Store};
+use crate::{InTime, Result, Store};
 
 impl Store {
     /// The newest `per_kind` of each kind: what was due before `due_before` and has not happened, launches
-    /// that fail, and what was lost since `lost_since`.
+    /// that fail, tasks without an executor since `waiting_before`, and what was lost since `lost_since`.
     pub async fn troubles(
         &self,
         groups: Option<&[String]>,
         due_before: Time,
+        waiting_before: Time,
         lost_since: Time,
         per_kind: i64,
     ) -> Result<Vec<Trouble>> {
@@ -27,13 +28,18 @@ impl Store {
                           (memory #>> '{launch_failure, retry_at}')::timestamptz
                    FROM groups WHERE memory ->> 'launch_failure' IS NOT NULL
                    UNION ALL
-                   SELECT 3, 'drain_overdue', group_id, id::text, name, explanation, deadline
+                   SELECT 3, 'unserved', id, name, name, '', waiting_since
+                   FROM groups WHERE waiting_since < $5 AND memory ->> 'launch_failure' IS NULL
+                        AND NOT EXISTS (SELECT FROM executors WHERE group_id = groups.id AND gone_at IS NULL)
+                   UNION ALL
+                   SELECT 4, 'drain_overdue', group_id, id::text, name, explanation, deadline
                    FROM executors WHERE gone_at IS NULL AND state = 'draining' AND deadline < $2
                    UNION ALL
-                   SELECT 4, 'drain_forced', group_id, id::text, name, explanation, coalesce(gone_at, $2)
+                   SELECT 5, 'drain_forced', group_id, id::text, name, explanation, coalesce(gone_at, $2)
                    FROM executors WHERE gone_reason = 'drain_timeout' AND (gone_at IS NULL OR gone_at > $3)
                    UNION ALL
-                   SELECT 5, 'corrupted', group_id, id, id, release_detail, coalesce(released_at, $2)
+                   SELECT 6, 'corrupted', group_id, id,
+                          coalesce((SELECT name FROM jobs WHERE jobs.id = job_id), id), release_detail, coalesce(released_at, $2)
                    FROM datasets WHERE release_reason = 'corrupted' AND (released_at IS NULL OR released_at > $3)
                ), seen AS (
                    SELECT found.*, groups.name AS group_name, count(*) OVER (PARTITION BY rank) AS alike,
@@ -47,8 +53,9 @@ impl Store {
             groups,
             due_before,
             lost_since,
-            per_kind
+            per_kind,
+            waiting_before
         );
-        Ok(troubles.fetch_all(&self.pool).await?)
+        troubles.fetch_all(&self.pool).in_time().await
     }
 }

@@ -5,10 +5,17 @@ use std::{collections::BTreeMap, sync::Arc};
 use slackwater_model::{DatasetId, Duration, Hold, JobId, records::*};
 
 use super::{LockedGroup, column};
-use crate::Result;
+use crate::{InTime, Result};
+
+/// Covers millions of copies.
+const LOAD_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(60);
 
 impl LockedGroup {
     pub async fn load(&mut self) -> Result<Records> {
+        self.records().within(LOAD_TIMEOUT).await
+    }
+
+    async fn records(&mut self) -> Result<Records> {
         let running =
             sqlx::query_scalar!("SELECT id FROM jobs WHERE group_id = $1 AND state = 'running'", self.id.0);
         let running = running.fetch_all(&mut *self.transaction).await?;
@@ -28,10 +35,10 @@ impl LockedGroup {
     /// These jobs of the group, running or not.
     pub async fn load_jobs(&mut self, ids: &[JobId]) -> Result<JobRecords> {
         Ok(JobRecords {
-            jobs: self.jobs(ids).await?,
-            stages: self.stages(ids).await?,
-            tasks: self.tasks(ids).await?,
-            datasets: self.datasets(ids).await?,
+            jobs: self.jobs(ids).in_time().await?,
+            stages: self.stages(ids).in_time().await?,
+            tasks: self.tasks(ids).within(LOAD_TIMEOUT).await?,
+            datasets: self.datasets(ids).in_time().await?,
         })
     }
 
@@ -41,6 +48,7 @@ impl LockedGroup {
         Ok(query
             .map(|row| (row.id, row.group_id))
             .fetch_all(&mut *self.transaction)
+            .in_time()
             .await?
             .into_iter()
             .collect())
@@ -116,6 +124,7 @@ impl LockedGroup {
             created_at: row.created_at,
             finished_at: row.finished_at,
             short_of_disk_since: row.short_of_disk_since,
+            retried_at: row.retried_at,
         });
         Ok(query.fetch_all(&mut *self.transaction).await?)
     }

@@ -1,0 +1,97 @@
+//! The flags of `slackwater serve`.
+
+use std::path::PathBuf;
+
+use anyhow::ensure;
+use clap::builder::PossibleValuesParser;
+use slackwater_model::{Duration, LauncherSpec};
+
+use crate::{postgres, prune::SHORTEST_HISTORY};
+
+pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7420";
+const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(30);
+const SHORTEST_HEARTBEAT_TIMEOUT: Duration = Duration::from_millis(300);
+const HISTORY: Duration = Duration::from_mins(7 * 24 * 60);
+/// Groups write in parallel, each over one connection; more than this only adds contention.
+const DATABASE_CONNECTIONS: u32 = 20;
+
+#[derive(Clone, clap::Args)]
+pub struct Options {
+    /// The address for the API and the dashboard
+    #[arg(long, env = "SLACKWATER_LISTEN", default_value = DEFAULT_ADDRESS, value_name = "ADDRESS")]
+    pub listen: String,
+    /// Where to keep the admin token, local executors' files and the private Postgres [default: ~/.local/share/slackwater]
+    #[arg(long, env = "SLACKWATER_DATA_DIR", value_name = "DIR")]
+    pub data_dir: Option<PathBuf>,
+    /// A Postgres to use in place of the private one; add ?sslmode=verify-full for TLS
+    #[arg(long, env = "SLACKWATER_DATABASE_URL", hide_env_values = true, value_name = "URL")]
+    pub database_url: Option<String>,
+    /// The most connections to use for statements. Half are kept for executors
+    #[arg(long, env = "SLACKWATER_DATABASE_CONNECTIONS", default_value_t = DATABASE_CONNECTIONS, value_name = "COUNT")]
+    pub database_connections: u32,
+    /// The URL at which launched executors and browsers reach this server, if it is not --listen
+    #[arg(long, env = "SLACKWATER_PUBLIC_URL", value_name = "URL")]
+    pub public_url: Option<url::Url>,
+    /// Serve HTTPS with this PEM certificate chain, which is read again when it changes
+    #[arg(long, env = "SLACKWATER_TLS_CERT", requires = "tls_key", value_name = "FILE")]
+    pub tls_cert: Option<PathBuf>,
+    /// The PEM private key of --tls-cert
+    #[arg(long, env = "SLACKWATER_TLS_KEY", requires = "tls_cert", value_name = "FILE")]
+    pub tls_key: Option<PathBuf>,
+    /// The launchers that groups may have. Without `local`, nobody can run a command on this machine
+    #[arg(long, env = "SLACKWATER_LAUNCHERS", value_delimiter = ',', value_name = "KINDS")]
+    #[arg(value_parser = PossibleValuesParser::new(LauncherSpec::KINDS), default_values = LauncherSpec::KINDS)]
+    pub launchers: Vec<String>,
+    /// How long an executor may go without a sync before it is lost
+    #[arg(long, env = "SLACKWATER_HEARTBEAT_TIMEOUT", default_value_t = HEARTBEAT_TIMEOUT, value_name = "DURATION")]
+    pub heartbeat_timeout: Duration,
+    /// How long to keep jobs, attempts, executors and events that have ended
+    #[arg(long, env = "SLACKWATER_HISTORY", default_value_t = HISTORY, value_name = "DURATION")]
+    pub history: Duration,
+    /// The admin token, in place of the one in the data directory. Prefer the variable: flags show in `ps`
+    #[arg(long, env = "SLACKWATER_ADMIN_TOKEN", hide_env_values = true, value_name = "TOKEN")]
+    pub admin_token: Option<String>,
+    #[command(flatten)]
+    pub postgres: postgres::Options,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            listen: DEFAULT_ADDRESS.to_owned(),
+            data_dir: None,
+            database_url: None,
+            database_connections: DATABASE_CONNECTIONS,
+            public_url: None,
+            tls_cert: None,
+            tls_key: None,
+            launchers: LauncherSpec::KINDS.iter().map(ToString::to_string).collect(),
+            heartbeat_timeout: HEARTBEAT_TIMEOUT,
+            history: HISTORY,
+            admin_token: None,
+            postgres: postgres::Options::default(),
+        }
+    }
+}
+
+impl Options {
+    pub(super) fn check(&self) -> anyhow::Result<()> {
+        ensure!(
+            self.heartbeat_timeout >= SHORTEST_HEARTBEAT_TIMEOUT,
+            "--heartbeat-timeout must be at least {SHORTEST_HEARTBEAT_TIMEOUT}"
+        );
+        ensure!(self.history >= SHORTEST_HISTORY, "--history must be at least {SHORTEST_HISTORY}");
+        ensure!(self.database_connections >= 2, "--database-connections must be at least 2");
+        if let Some(url) = &self.public_url {
+            ensure!(
+                matches!(url.scheme(), "http" | "https"),
+                "--public-url must start with http:// or https://"
+            );
+            ensure!(
+                !url.as_str().contains(','),
+                "--public-url must be one URL; replicas learn each other's by themselves"
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,59 @@
+//! A seeded run of faults against real processes, after which the promises are checked from outside.
+//!
+//! The seed fixes which jobs and faults there are, but not how they interleave. `FAULT_SEEDS=1-20` and
+//! `FAULT_SECONDS=60` make it long.
+
+mod cluster;
+mod injector;
+mod verdict;
+mod workload;
+
+use std::time::Duration;
+
+use cluster::Cluster;
+use rand::{SeedableRng, rngs::StdRng};
+use tokio::time::Instant;
+
+const USERS: u64 = 4;
+
+fn setting(name: &str, default: &str) -> String {
+    std::env::var(name).unwrap_or(default.to_owned())
+}
+
+/// Returns how many faults and tasks there were.
+async fn run(seed: u64, length: Duration) -> (usize, u64) {
+    println!("seed {seed} begins; FAULT_SEEDS={seed} FAULT_SECONDS={} repeats it", length.as_secs());
+    let random = |stream: u64| StdRng::seed_from_u64(seed << 8 | stream);
+    let cluster = Cluster::start(seed).await;
+    let until = Instant::now() + length;
+    let users = (1..=USERS).map(|user| workload::work(&cluster, user, random(user), until));
+    let work = async {
+        tokio::join!(injector::inject(&cluster, random(0), until), futures_util::future::join_all(users))
+    };
+    let Ok((faults, jobs)) = tokio::time::timeout(length + Duration::from_secs(240), work).await else {
+        panic!("seed {seed}, promise 5: the jobs did not end after every fault had healed")
+    };
+    let jobs: Vec<_> = jobs.into_iter().flatten().collect();
+    let tasks = verdict::check(&cluster, &jobs).await;
+    println!(
+        "seed {seed} passed: {} faults, {} jobs, {tasks} tasks; {faults:?}",
+        faults.values().sum::<usize>(),
+        jobs.len()
+    );
+    cluster.stop().await;
+    (faults.values().sum(), tasks)
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn the_promises_hold_under_random_faults() {
+    let seeds = setting("FAULT_SEEDS", "1");
+    let (first, last) = seeds.split_once('-').unwrap_or((&seeds, &seeds));
+    let length = Duration::from_secs(setting("FAULT_SECONDS", "20").parse().unwrap());
+    let (mut faults, mut tasks) = (0, 0);
+    for seed in first.parse().unwrap()..=last.parse().unwrap() {
+        let own = run(seed, length).await;
+        (faults, tasks) = (faults + own.0, tasks + own.1);
+    }
+    println!("in all: {faults} faults, {tasks} tasks");
+    assert!(faults > 0 && tasks > 0);
+}

@@ -1,0 +1,182 @@
+//! Two replicas on a Postgres of their own. Each is behind one proxy, and reaches Postgres through another.
+
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+    sync::{
+        Mutex,
+        atomic::{AtomicU64, AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
+
+use reqwest::{Method, RequestBuilder};
+use slackwater::postgres::{Options, PrivatePostgres};
+use tempfile::TempDir;
+use tokio::time::sleep;
+
+use crate::harness::*;
+
+/// No network fault lasts nearly this long, so an executor that expires unharmed was wronged.
+pub const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(15);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Cluster {
+    pub seed: u64,
+    pub replicas: [Replica; 2],
+    /// The executors to which the run has done something that may cost their tasks and data.
+    pub harmed: Mutex<BTreeSet<String>>,
+    /// The number of the last change of the group's spec that was acknowledged.
+    pub acknowledged_change: AtomicU64,
+    pub database_url: String,
+    postgres: Option<PrivatePostgres>,
+    turn: AtomicUsize,
+    dir: TempDir,
+}
+
+pub struct Replica {
+    pub front: Proxy,
+    pub back: Proxy,
+    pub api: Api,
+    address: String,
+    data_dir: PathBuf,
+    /// Every process that it has been, the current one last.
+    pub processes: Mutex<Vec<Process>>,
+}
+
+impl Replica {
+    async fn new(data_dir: PathBuf, database_url: &str) -> Self {
+        let address = free_address();
+        let (front, back) = (Proxy::to(&address).await, Proxy::to_database(database_url).await);
+        let replica = Self {
+            api: Api::new(&front.url, ADMIN_TOKEN),
+            front,
+            back,
+            address,
+            data_dir,
+            processes: Mutex::default(),
+        };
+        replica.start().await;
+        replica
+    }
+
+    /// As a supervisor would: again and again, since it does not start without its database.
+    pub async fn start(&self) {
+        loop {
+            let mut command =
+                slackwater(&["serve", "--listen", &self.address, "--public-url", &self.front.url]);
+            command.args([
+                "--database-url",
+                &self.back.url,
+                "--heartbeat-timeout",
+                &format!("{HEARTBEAT_TIMEOUT:?}"),
+            ]);
+            let mut process = Process::spawn(
+                command.arg("--data-dir").arg(&self.data_dir).env("SLACKWATER_ADMIN_TOKEN", ADMIN_TOKEN),
+            );
+            until("it has started or failed to", async || {
+                process.has_ended() || process.stdout().contains("listening")
+            })
+            .await;
+            let has_ended = process.has_ended();
+            self.processes.lock().unwrap().push(process);
+            if !has_ended {
+                return;
+            }
+            sleep(Duration::from_millis(300)).await;
+        }
+    }
+
+    pub fn with_process(&self, act: impl FnOnce(&mut Process)) {
+        act(self.processes.lock().unwrap().last_mut().unwrap());
+    }
+}
+
+impl Cluster {
+    pub async fn start(seed: u64) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        std::fs::create_dir(dir.path().join("runs")).unwrap();
+        let postgres = PrivatePostgres::start(dir.path(), &Options::default(), &[]).await.unwrap();
+        let replica = |name| Replica::new(dir.path().join(name), postgres.url());
+        let cluster = Self {
+            seed,
+            replicas: [replica("a").await, replica("b").await],
+            harmed: Mutex::default(),
+            acknowledged_change: AtomicU64::new(0),
+            database_url: postgres.url().to_owned(),
+            postgres: Some(postgres),
+            turn: AtomicUsize::new(0),
+            dir,
+        };
+        // Data never expires, so a release that was forgotten shows as a file that is left.
+        let mut spec = local_group(
+            json!({ "max_parallelism": 16, "executor_parallelism": 4, "surplus_idle_timeout": "300ms" }),
+        );
+        spec["data"] = json!({ "result_ttl": "never" });
+        cluster.replicas[0].api.put("/groups/g", spec).await.expect(201);
+        for replica in &cluster.replicas {
+            let urls = || std::fs::read_to_string(replica.data_dir.join("server-urls")).unwrap();
+            until("the replicas know of each other", async || urls().lines().count() == 2).await;
+        }
+        cluster
+    }
+
+    pub async fn stop(mut self) {
+        self.replicas.iter().for_each(|replica| replica.with_process(Process::kill));
+        self.postgres.take().unwrap().stop().await;
+    }
+
+    pub fn dir(&self) -> &Path {
+        self.dir.path()
+    }
+
+    pub fn executor_dirs(&self) -> [PathBuf; 2] {
+        self.replicas.each_ref().map(|replica| replica.data_dir.join("executors"))
+    }
+
+    /// One try, on the replicas in turn as a load balancer would. `None` if it is unknown what became of it.
+    pub async fn attempt(
+        &self,
+        method: Method,
+        path: &str,
+        build: impl FnOnce(RequestBuilder) -> RequestBuilder,
+    ) -> Option<Reply> {
+        let api = &self.replicas[self.turn.fetch_add(1, Ordering::Relaxed) % 2].api;
+        let response = build(api.request(method, path)).timeout(REQUEST_TIMEOUT).send().await.ok()?;
+        let (status, headers) = (response.status().as_u16(), response.headers().clone());
+        let reply = Reply { status, headers, body: response.bytes().await.ok()?.into() };
+        assert_ne!(status, 500, "seed {}: {path} answered {}", self.seed, reply.text());
+        (status < 500).then_some(reply)
+    }
+
+    /// Repeats a request until it has an answer.
+    pub async fn insist(
+        &self,
+        method: Method,
+        path: &str,
+        build: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Reply {
+        loop {
+            match self.attempt(method.clone(), path, &build).await {
+                Some(reply) => return reply,
+                None => sleep(Duration::from_millis(100)).await,
+            }
+        }
+    }
+
+    pub async fn get(&self, path: &str) -> Reply {
+        self.insist(Method::GET, path, |request| request).await
+    }
+
+    #[track_caller]
+    pub fn promise(&self, number: u32, is_kept: bool, breach: impl FnOnce() -> String) {
+        assert!(is_kept, "seed {}, promise {number}: {}", self.seed, breach());
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        self.replicas.iter().for_each(|replica| replica.with_process(Process::kill));
+        self.executor_dirs().iter().for_each(|dir| end_executors(dir));
+    }
+}

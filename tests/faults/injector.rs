@@ -1,0 +1,190 @@
+//! The faults. Several go on at once, but one at a time to each part, and each heals by itself.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Mutex, atomic::Ordering},
+    time::Duration,
+};
+
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use nix::sys::signal::Signal;
+use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
+use reqwest::Method;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::cluster::{Cluster, HEARTBEAT_TIMEOUT};
+use crate::harness::*;
+
+/// Leaves executors time to reach a replica between two faults of its network.
+const CALM_AFTER_NETWORK_FAULT: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fault {
+    KillReplica,
+    FreezeReplica,
+    RestartPostgres,
+    CutDatabase,
+    StallDatabase,
+    DropSyncs,
+    DelaySyncs,
+    KillExecutor,
+    FreezeExecutor,
+    TerminateExecutor,
+    Drain,
+    ForceDrain,
+    ChangeSpec,
+}
+
+#[rustfmt::skip]
+const FAULTS: [Fault; 15] = {
+    use Fault::*;
+    [
+        KillReplica, FreezeReplica, RestartPostgres, CutDatabase, StallDatabase, DropSyncs, DropSyncs, DelaySyncs,
+        KillExecutor, FreezeExecutor, TerminateExecutor, Drain, Drain, ForceDrain, ChangeSpec,
+    ]
+};
+
+impl Fault {
+    /// What it must have to itself.
+    fn part(self, replica: usize) -> Option<(&'static str, usize)> {
+        match self {
+            Self::KillReplica | Self::FreezeReplica => Some(("process", replica)),
+            Self::CutDatabase | Self::StallDatabase => Some(("database link", replica)),
+            Self::DropSyncs | Self::DelaySyncs => Some(("network", replica)),
+            Self::RestartPostgres => Some(("postgres", 0)),
+            Self::ChangeSpec => Some(("spec", 0)),
+            _ => None,
+        }
+    }
+}
+
+/// Returns how many of each kind really struck, once all have healed.
+pub async fn inject(cluster: &Cluster, mut random: StdRng, until: Instant) -> BTreeMap<Fault, usize> {
+    let (busy, struck) = (Mutex::new(Vec::new()), Mutex::new(BTreeMap::new()));
+    let faults = FuturesUnordered::new();
+    let mut at = Instant::now() + Duration::from_secs(1);
+    for number in 1.. {
+        if at > until {
+            break;
+        }
+        let (fault, replica) = (*FAULTS.choose(&mut random).unwrap(), random.random_range(0..2));
+        let (busy, struck, own_random) = (&busy, &struck, StdRng::seed_from_u64(random.random()));
+        faults.push(async move {
+            sleep_until(at).await;
+            let part = fault.part(replica);
+            if part.is_some() && busy.lock().unwrap().contains(&part) {
+                return;
+            }
+            busy.lock().unwrap().push(part);
+            if strike(cluster, fault, replica, number, own_random).await.is_some() {
+                *struck.lock().unwrap().entry(fault).or_default() += 1;
+            }
+            busy.lock().unwrap().retain(|other| *other != part);
+        });
+        at += Duration::from_millis(random.random_range(200..1800));
+    }
+    faults.collect::<()>().await;
+    struck.into_inner().unwrap()
+}
+
+/// `None` if it found nothing to strike.
+async fn strike(
+    cluster: &Cluster,
+    fault: Fault,
+    replica: usize,
+    number: u64,
+    mut random: StdRng,
+) -> Option<()> {
+    let replica = &cluster.replicas[replica];
+    let share: f64 = random.random_range(0.05..1.0);
+    let up_to = |seconds: f64| sleep(Duration::from_secs_f64(seconds * share));
+    let spell = async |proxy: &Proxy, weather, seconds| {
+        proxy.set(weather);
+        up_to(seconds).await;
+        proxy.set(Weather::Clear);
+    };
+    match fault {
+        Fault::KillReplica => {
+            replica.with_process(Process::kill);
+            up_to(4.0).await;
+            replica.start().await;
+        }
+        Fault::FreezeReplica => {
+            replica.with_process(|process| process.signal(Signal::SIGSTOP));
+            up_to(7.0).await;
+            replica.with_process(|process| process.signal(Signal::SIGCONT));
+        }
+        Fault::RestartPostgres => {
+            let pid_file =
+                std::fs::read_to_string(cluster.dir().join("postgres/data/postmaster.pid")).ok()?;
+            signal_own(cluster, pid_file.lines().next()?.parse().ok()?, Signal::SIGKILL)?;
+            sleep(Duration::from_secs(5)).await;
+        }
+        Fault::CutDatabase => spell(&replica.back, Weather::Cut, 3.0).await,
+        Fault::StallDatabase => spell(&replica.back, Weather::Stalled, 6.0).await,
+        Fault::DropSyncs | Fault::DelaySyncs => {
+            let weather = if fault == Fault::DropSyncs {
+                Weather::Lossy(0.4)
+            } else {
+                Weather::Slow(Duration::from_millis(1500))
+            };
+            spell(&replica.front, weather, 2.5).await;
+            sleep(CALM_AFTER_NETWORK_FAULT).await;
+        }
+        Fault::KillExecutor => signal_own(cluster, harm_process(cluster, &mut random)?, Signal::SIGKILL)?,
+        Fault::TerminateExecutor => {
+            signal_own(cluster, harm_process(cluster, &mut random)?, Signal::SIGTERM)?
+        }
+        Fault::FreezeExecutor => {
+            let pid = harm_process(cluster, &mut random)?;
+            signal_own(cluster, pid, Signal::SIGSTOP)?;
+            up_to(1.4 * HEARTBEAT_TIMEOUT.as_secs_f64()).await;
+            signal_own(cluster, pid, Signal::SIGCONT);
+        }
+        Fault::Drain | Fault::ForceDrain => {
+            let active = cluster.get("/executors?state=active").await.expect(200)["items"].take();
+            let id = text(&active.as_array()?.choose(&mut random)?["id"]);
+            let timeout = (fault == Fault::ForceDrain).then_some("50ms");
+            cluster.harmed.lock().unwrap().extend(timeout.map(|_| id.to_owned()));
+            let body = json!({ "timeout": timeout });
+            cluster
+                .insist(Method::POST, &format!("/executors/{id}/drain"), |request| request.json(&body))
+                .await
+                .expect(202);
+        }
+        Fault::ChangeSpec => change_spec(cluster, number, &mut random).await?,
+    }
+    Some(())
+}
+
+/// Picks an executor's process, and notes that whatever becomes of it is the run's doing.
+fn harm_process(cluster: &Cluster, random: &mut StdRng) -> Option<u32> {
+    let homes = cluster.executor_dirs().into_iter().flat_map(|dir| std::fs::read_dir(dir).unwrap());
+    let homes: Vec<_> = homes.flatten().collect();
+    let home = homes.choose(random)?;
+    let pid = std::fs::read_to_string(home.path().join("pid")).ok()?.parse().ok()?;
+    cluster.harmed.lock().unwrap().insert(home.file_name().into_string().unwrap());
+    Some(pid)
+}
+
+/// Only if the id still names a process of this run.
+fn signal_own(cluster: &Cluster, pid: u32, signal: Signal) -> Option<()> {
+    let is_own = processes_mentioning(cluster.dir()).contains(&pid);
+    is_own.then(|| nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid.cast_signed()), signal).ok())?
+}
+
+/// Each change carries its number in a setting that nothing here depends on.
+async fn change_spec(cluster: &Cluster, number: u64, random: &mut StdRng) -> Option<()> {
+    let allocation = json!({ "max_parallelism": random.random_range(8..=20), "executor_parallelism": random.random_range(2..=4) });
+    let launcher = json!({ "env": { "GENERATION": random.random_range(0..2).to_string() } });
+    let patch = json!({ "dynamic_allocation": allocation, "launcher": launcher, "data": { "completion_timeout": format!("{number}d") } });
+    let read = cluster.get("/groups/g").await;
+    super::verdict::check_spec(cluster, &read.expect(200));
+    // With this, one that was stuck in a frozen replica cannot land on top of a later one.
+    let reply = cluster.attempt(Method::PATCH, "/groups/g", |request| {
+        request.header("if-match", read.header("etag")).json(&patch)
+    });
+    reply.await.filter(|reply| reply.status == 200)?;
+    cluster.acknowledged_change.store(number, Ordering::Relaxed);
+    Some(())
+}

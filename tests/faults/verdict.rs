@@ -1,0 +1,138 @@
+//! Checking the promises once every fault has healed and every result has been released.
+
+use std::{collections::BTreeSet, sync::atomic::Ordering, time::Duration};
+
+use tokio::time::{Instant, sleep};
+
+use super::{cluster::Cluster, workload::Submitted};
+use crate::harness::*;
+
+/// Covers the holds of reads whose server was killed, and a sweep.
+const SETTLES_WITHIN: Duration = Duration::from_secs(120);
+
+const LIVE_ROWS: &str = "
+    SELECT 'executor ' || id || ' is ' || state FROM executors WHERE state <> 'gone'
+    UNION ALL SELECT 'dataset ' || id || ' is ' || state FROM datasets WHERE state <> 'released'
+    UNION ALL SELECT 'job ' || id || ' is running' FROM jobs WHERE state = 'running'
+    UNION ALL SELECT 'attempt ' || id || ' is open' FROM open_attempts
+    UNION ALL SELECT 'a copy of ' || dataset_id FROM copies
+    UNION ALL SELECT 'a hold on ' || dataset_id FROM holds";
+
+/// Returns how many tasks succeeded.
+pub async fn check(cluster: &Cluster, jobs: &[Submitted]) -> u64 {
+    check_that_everything_ends(cluster).await;
+    let api = &cluster.replicas[0].api;
+    until("it has replaced its broken connections", async || {
+        futures_util::future::join_all((0..20).map(|_| api.get("/jobs")))
+            .await
+            .iter()
+            .all(|reply| reply.status == 200)
+    })
+    .await;
+    check_spec(cluster, &api.read("/groups/g").await);
+    let mut listed: Vec<_> =
+        api.list("/jobs").await.iter().map(|job| format!("{} {}", job["name"], job["state"])).collect();
+    let mut acknowledged: Vec<_> = jobs.iter().map(|job| format!("{:?} {:?}", job.name, job.state)).collect();
+    listed.sort();
+    acknowledged.sort();
+    cluster
+        .promise(1, listed == acknowledged, || format!("the jobs are {listed:?}, and not {acknowledged:?}"));
+
+    let executors = api.list("/executors").await;
+    let harmed = cluster.harmed.lock().unwrap().clone();
+    let (harmed, unharmed): (Vec<_>, Vec<_>) =
+        executors.iter().partition(|executor| harmed.contains(text(&executor["id"])));
+    check_that_nobody_was_wronged(cluster, &unharmed, &api.list("/events?kind=dataset_released").await);
+    let mut tasks = 0;
+    for job in jobs {
+        tasks +=
+            check_tasks(cluster, job, &api.list(&format!("{}/tasks?limit=1000", job.path)).await, &harmed);
+    }
+
+    let miscounts = query(&cluster.database_url, RECOUNT).await;
+    cluster.promise(2, miscounts.is_empty(), || format!("{miscounts:?}"));
+    for replica in &cluster.replicas {
+        for log in replica.processes.lock().unwrap().iter().map(Process::stderr) {
+            assert!(!log.contains("ERROR") && !log.contains("panicked"), "seed {}: {log}", cluster.seed);
+        }
+    }
+    tasks
+}
+
+pub fn check_spec(cluster: &Cluster, group: &Value) {
+    let stored = group["spec"]["data"]["completion_timeout"]
+        .as_str()
+        .map_or(0, |days| days.trim_end_matches('d').parse().unwrap());
+    let acknowledged = cluster.acknowledged_change.load(Ordering::Relaxed);
+    cluster.promise(1, stored >= acknowledged, || {
+        format!("change {acknowledged} of the spec was undone to {stored}")
+    });
+}
+
+async fn check_that_everything_ends(cluster: &Cluster) {
+    let deadline = Instant::now() + SETTLES_WITHIN;
+    loop {
+        let mut left = query(&cluster.database_url, LIVE_ROWS).await;
+        for dir in cluster.executor_dirs() {
+            left.extend(
+                processes_mentioning(&dir)
+                    .into_iter()
+                    .filter(|pid| is_alive(*pid))
+                    .map(|pid| format!("process {pid}")),
+            );
+            left.extend(
+                std::fs::read_dir(dir).unwrap().flatten().map(|home| home.path().display().to_string()),
+            );
+        }
+        if left.is_empty() {
+            return;
+        }
+        cluster.promise(5, Instant::now() < deadline, || format!("this is left: {left:?}"));
+        sleep(Duration::from_millis(250)).await;
+    }
+}
+
+fn check_that_nobody_was_wronged(cluster: &Cluster, unharmed: &[&Value], releases: &[Value]) {
+    for executor in unharmed {
+        let reason = text(&executor["gone_reason"]);
+        let is_lost = matches!(reason, "heartbeat_expired" | "exited" | "drain_timeout" | "boot_timeout");
+        cluster.promise(6, !is_lost, || format!("an executor that nothing was done to was lost: {executor}"));
+        let blame = format!("was lost: executor {} ", text(&executor["name"]));
+        let loss = releases.iter().find(|event| text(&event["message"]).contains(&blame));
+        cluster.promise(3, loss.is_none(), || {
+            format!("data went with an executor that nothing was done to: {}", loss.unwrap())
+        });
+    }
+}
+
+fn check_tasks(cluster: &Cluster, job: &Submitted, tasks: &[Value], harmed: &[&Value]) -> u64 {
+    let runs = std::fs::read_to_string(cluster.dir().join("runs").join(&job.name)).unwrap_or_default();
+    let runs: BTreeSet<_> = runs.lines().collect();
+    let harmed: BTreeSet<_> = harmed.iter().map(|executor| text(&executor["id"])).collect();
+    let mut succeeded = 0;
+    for task in tasks {
+        let attempts = task["attempts"].as_array().unwrap();
+        let counted: Vec<_> = attempts.iter().filter(|attempt| attempt["outcome"] == "succeeded").collect();
+        cluster.promise(2, !counted.is_empty() || job.state == "cancelled", || {
+            format!("job {} succeeded without {task}", job.name)
+        });
+        // Only lost output is made again, and a task without output has none to lose.
+        cluster.promise(2, counted.len() <= 1 || (job.has_output && !harmed.is_empty()), || {
+            format!("counted twice: {task}")
+        });
+        for attempt in counted.iter() {
+            let run = format!("{} {} {}", text(&task["stage"]), task["index"], text(&attempt["id"]));
+            cluster.promise(2, runs.contains(run.as_str()), || {
+                format!("an attempt was counted that never ran to its end: {attempt}")
+            });
+        }
+        for attempt in attempts.iter().filter(|attempt| !harmed.contains(text(&attempt["executor"]))) {
+            let is_cut_short = attempt["outcome"] == "interrupted" || attempt["outcome"] == "lost";
+            cluster.promise(3, !is_cut_short, || {
+                format!("a task was cut short on an executor that nothing was done to: {attempt}")
+            });
+        }
+        succeeded += u64::from(!counted.is_empty());
+    }
+    succeeded
+}

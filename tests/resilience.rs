@@ -1,0 +1,6 @@
+mod backup;
+mod failover;
+mod outages;
+mod overload;
+mod pruning;
+mod replicas;
