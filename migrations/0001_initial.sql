@@ -95,6 +95,9 @@ CREATE TABLE executors (
     state text NOT NULL CHECK (state IN ('booting', 'active', 'draining', 'stopping', 'gone')),
     slots integer NOT NULL CHECK (slots > 0),
     launched_by uuid,
+    -- Of its pod, if it is one. The empty name is the server's own.
+    namespace text,
+    launcher_note text,
     launcher_version bigint NOT NULL,
     data_url text,
     can_copy boolean NOT NULL,

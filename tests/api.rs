@@ -4,6 +4,7 @@ mod fuzzing;
 mod groups;
 mod history;
 mod jobs;
+mod metrics;
 mod queue;
 mod roles;
 mod sync;

@@ -9,7 +9,10 @@ mod process;
 mod proxy;
 mod scripted;
 
-use std::time::{Duration, Instant};
+use std::{
+    path::Path,
+    time::{Duration, Instant},
+};
 
 pub use api::{Api, Reply};
 pub use app::{ADMIN_TOKEN, TestApp, end_executors, free_address, local_group};
@@ -38,6 +41,10 @@ pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>
 
 pub async fn until(what: &str, mut is_so: impl AsyncFnMut() -> bool) {
     eventually(what, async || is_so().await.then_some(())).await;
+}
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
 pub fn text(value: &Value) -> &str {

@@ -11,6 +11,7 @@ mod demo;
 mod executor;
 mod faults;
 mod harness;
+mod kubernetes;
 mod resilience;
 mod scaling;
 mod serve;

@@ -10,16 +10,16 @@ pub mod extract;
 mod groups;
 mod holds;
 mod jobs;
+mod monitoring;
 mod protocol;
 mod reads;
 mod tokens;
 
 use axum::{
     Router,
-    extract::{Request, State},
+    extract::Request,
     http::{HeaderValue, Method, Uri, header},
     response::IntoResponse,
-    routing::get,
 };
 pub use reads::range_request;
 use slackwater_model::Problem;
@@ -28,11 +28,7 @@ use utoipa::openapi::OpenApi;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_swagger_ui::{Config, SwaggerUi};
 
-use crate::{
-    app::App,
-    dashboard,
-    error::{Error, Result},
-};
+use crate::{app::App, dashboard, error::Error};
 
 fn routes_and_document() -> (Router<App>, OpenApi) {
     let routes = OpenApiRouter::new()
@@ -66,8 +62,7 @@ pub fn router(app: App) -> Router {
 
     api.merge(docs)
         .merge(dashboard::routes())
-        .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(readiness))
+        .merge(monitoring::routes())
         .fallback(async |uri: Uri| Error(Problem::not_found("route", uri.path())))
         .method_not_allowed_fallback(async |method: Method, uri: Uri| {
             Error(Problem::new(405, "method_not_allowed", format!("{} does not take {method}.", uri.path())))
@@ -77,6 +72,7 @@ pub fn router(app: App) -> Router {
             admission::Room::new(app.dispatch.clone()),
             admission::admit,
         ))
+        .layer(axum::middleware::from_fn_with_state(app.clone(), monitoring::measure))
         .layer(axum::middleware::from_fn(dashboard::show_problems))
         .layer(SetResponseHeaderLayer::overriding(
             header::X_CONTENT_TYPE_OPTIONS,
@@ -84,17 +80,4 @@ pub fn router(app: App) -> Router {
         ))
         .layer(TraceLayer::new_for_http().make_span_with(span).on_failure(()))
         .with_state(app)
-}
-
-/// A loop that fails is shown, but the server stays ready: every replica would have the same fault, and
-/// taking them all out of service would make it an outage.
-async fn readiness(State(app): State<App>) -> Result<String> {
-    if app.closing.is_cancelled() {
-        return Err(Error::unavailable("The server is shutting down."));
-    }
-    app.store.ping().await?;
-    Ok(match app.background.failing()[..] {
-        [] => "ok\n".to_owned(),
-        ref failing => format!("degraded; failing and retried: {}\n", failing.join(", ")),
-    })
 }

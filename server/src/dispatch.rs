@@ -31,6 +31,7 @@ use crate::{
     chores::Background,
     error::{Error, Result},
     keeper::Launchers,
+    metrics::Metrics,
     traffic::Traffic,
 };
 
@@ -51,6 +52,7 @@ struct Shared {
     /// Whether another replica is at work, and so wants to hear of changes.
     is_shared: AtomicBool,
     traffic: Traffic,
+    metrics: Metrics,
 }
 
 #[derive(Clone)]
@@ -77,11 +79,16 @@ impl Dispatch {
             background: background.clone(),
             is_shared: AtomicBool::new(false),
             traffic: Traffic::new(),
+            metrics: Metrics::new(),
         }));
         background.repeat(hints::Poll(dispatch.clone()));
         background.repeat(hints::Listen(dispatch.clone(), None));
         background.repeat(hints::Announce(dispatch.clone()));
         dispatch
+    }
+
+    pub fn metrics(&self) -> &Metrics {
+        &self.0.metrics
     }
 
     pub fn traffic(&self) -> &Traffic {

@@ -11,6 +11,7 @@ pub mod demo;
 mod dispatch;
 mod error;
 mod keeper;
+mod metrics;
 pub mod postgres;
 mod prune;
 mod replicas;

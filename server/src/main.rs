@@ -101,10 +101,15 @@ async fn run(command: Command) -> anyhow::Result<()> {
 #[tokio::main]
 async fn main() -> ExitCode {
     let Arguments { command, log_format } = Arguments::parse();
+    // The libraries that are off log errors that they also return, and that we say better.
     // The demo tells its own story.
     start_logging(
         log_format,
-        if matches!(command, Command::Demo(_)) { "warn" } else { "warn,slackwater=info,sqlx=off" },
+        if matches!(command, Command::Demo(_)) {
+            "warn"
+        } else {
+            "warn,slackwater=info,sqlx=off,kube_client=off"
+        },
     );
     raise_open_file_limit();
     match run(command).await {

@@ -76,6 +76,11 @@ impl Signer {
         are_equal(token, &self.token(claim)).then_some(claim)
     }
 
+    /// Tells this installation's pods from those of another in the same namespace.
+    pub fn installation(&self) -> String {
+        self.sign("installation")[..16].to_owned()
+    }
+
     pub fn data_key(&self, executor: ExecutorId) -> String {
         format!("swd_{}", self.sign(&format!("data {executor}")))
     }

@@ -1,5 +1,6 @@
 //! Starting and stopping the server.
 
+mod background;
 mod database;
 mod first_start;
 mod http;
@@ -9,20 +10,16 @@ mod tls;
 use std::{
     io::{self, IsTerminal},
     net::{Ipv4Addr, SocketAddr},
-    sync::Arc,
 };
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{anyhow, ensure};
 pub use options::{DEFAULT_ADDRESS, Options};
 use slackwater_client::fetch::Fetcher;
-use slackwater_launcher::LocalLauncher;
 use slackwater_model::Duration;
-use slackwater_store::Store;
 use tls::Tls;
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
-    sync::mpsc,
     task::JoinHandle,
 };
 use tokio_util::sync::CancellationToken;
@@ -30,19 +27,14 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     api,
     app::App,
-    chores::{Background, Chore},
+    chores::Background,
     data_dir::DataDir,
-    dispatch::Dispatch,
-    keeper::{Launchers, RecordExits, Sweep},
     postgres::PrivatePostgres,
-    prune::Prune,
-    replicas::CheckIn,
     secrets::{self, Signer},
 };
 
 /// How long requests in flight, such as downloads, may delay a shutdown.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(10);
-const LONGEST_SWEEP_PAUSE: Duration = Duration::from_secs(30);
 
 /// Serves until SIGINT or SIGTERM.
 pub async fn run(options: Options) -> anyhow::Result<()> {
@@ -120,7 +112,8 @@ impl Server {
         let (signer, closing, background) =
             (Signer::new(&secret), CancellationToken::new(), Background::default());
         let app = App {
-            dispatch: start_keeper(&options, &store, &data_dir, &url, &signer, &closing, &background).await?,
+            dispatch: background::start(&options, &store, &data_dir, &url, &signer, &closing, &background)
+                .await?,
             background,
             launchers: options.launchers.clone(),
             store,
@@ -139,7 +132,6 @@ impl Server {
             first_start::create_default_group(&app).await?;
         }
 
-        app.background.repeat(Prune { store: app.store.clone(), history: options.history });
         tls.iter().for_each(|tls| app.background.repeat(tls.clone()));
         let http = tokio::spawn(http::serve(listener, tls, api::router(app.clone()), closing));
         Ok(Self { app, url, admin_token, is_first_start, http, postgres, data_dir })
@@ -165,53 +157,6 @@ impl Server {
             postgres.stop().await;
         }
     }
-}
-
-async fn start_keeper(
-    options: &Options,
-    store: &Store,
-    data_dir: &DataDir,
-    url: &str,
-    signer: &Signer,
-    closing: &CancellationToken,
-    background: &Background,
-) -> anyhow::Result<Dispatch> {
-    let server =
-        slackwater_planner::Server { host: data_dir.host, heartbeat_timeout: options.heartbeat_timeout };
-    let program = std::env::current_exe().context("cannot find this program's own path")?;
-    let (exited, exits) = mpsc::unbounded_channel();
-    let bundled_command = vec![program.into(), "executor".into(), "start".into()];
-    let local = Arc::new(LocalLauncher::new(data_dir.executors(), bundled_command, exited));
-    let launchers = Launchers {
-        local: local.clone(),
-        allowed: options.launchers.clone(),
-        url: url.to_owned(),
-        signer: signer.clone(),
-    };
-    let dispatch = Dispatch::start(store.clone(), server, launchers, closing.clone(), background.clone());
-
-    let mut check_in = CheckIn {
-        store: store.clone(),
-        dispatch: dispatch.clone(),
-        launcher: local.clone(),
-        server,
-        url: url.to_owned(),
-        announced: Vec::new(),
-        superseded: closing.clone(),
-    };
-    // Before the first request, so that this server already knows whether it is alone.
-    check_in.step().await.context("cannot announce this server")?;
-    background.repeat(check_in);
-    background.repeat(RecordExits {
-        store: store.clone(),
-        dispatch: dispatch.clone(),
-        background: background.clone(),
-        exits,
-        pending: None,
-    });
-    let every = options.heartbeat_timeout.min(LONGEST_SWEEP_PAUSE).to_std();
-    background.repeat(Sweep { store: store.clone(), launcher: local, every });
-    Ok(dispatch)
 }
 
 fn own_url(options: &Options, mut address: SocketAddr) -> String {

@@ -1,6 +1,6 @@
 //! Schemathesis on the committed document. The server has no launcher, so no command that it makes up can run.
 
-use std::{path::Path, process::Command};
+use std::process::Command;
 
 use crate::harness::*;
 
@@ -17,7 +17,7 @@ async fn fuzz(app: &TestApp, token: &str, ids: &[(&str, &str)], arguments: &[&st
         );
     }
     std::fs::write(app.path("schemathesis.toml"), config).unwrap();
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
+    let root = repository();
     let mut command = Command::new("schemathesis");
     command.current_dir(app.path("")).env("SCHEMATHESIS_HOOKS", root.join("tests/api/fuzzing_formats.py"));
     command.env("PYTHONDONTWRITEBYTECODE", "1").env("NO_PROXY", "*");

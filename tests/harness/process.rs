@@ -19,6 +19,8 @@ pub fn slackwater(arguments: &[&str]) -> Command {
     for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("SLACKWATER_")) {
         command.env_remove(name);
     }
+    // Nor may it find their cluster.
+    command.env("KUBECONFIG", "/dev/null").env_remove("KUBERNETES_SERVICE_HOST");
     command.args(arguments).stdin(Stdio::null());
     command
 }

@@ -41,12 +41,15 @@ pub struct Options {
     #[arg(long, env = "SLACKWATER_NAME")]
     pub name: Option<String>,
 
+    /// The machine to say that it is on, by which all of its executors can be drained [default: the host's name]
+    #[arg(long, env = "SLACKWATER_HOST")]
+    pub host: Option<String>,
     /// Where to keep results, in a folder of its own [default: the temporary directory]
     #[arg(long, env = "SLACKWATER_WORK_DIR", value_name = "DIR")]
     pub work_dir: Option<PathBuf>,
 
     /// Where to serve results. The server and the group's other executors must reach it
-    #[arg(long, env = "SLACKWATER_LISTEN", default_value = "127.0.0.1:0", value_name = "ADDRESS")]
+    #[arg(long, env = "SLACKWATER_LISTEN", default_value = "127.0.0.1:0", value_parser = socket_address, value_name = "ADDRESS")]
     pub listen: SocketAddr,
 
     /// The URL at which others reach --listen, if it is not that address
@@ -68,6 +71,12 @@ pub struct Options {
     /// A file with more of the server's URLs, read again whenever none answers
     #[arg(long, env = "SLACKWATER_URL_FILE", hide = true)]
     pub url_file: Option<PathBuf>,
+}
+
+/// Also takes an IPv6 address without its brackets, which is how a pod is told its own.
+fn socket_address(text: &str) -> Result<SocketAddr, std::net::AddrParseError> {
+    let bracketed = || text.rsplit_once(':').and_then(|(ip, port)| format!("[{ip}]:{port}").parse().ok());
+    text.parse().or_else(|error| bracketed().ok_or(error))
 }
 
 /// What tasks need in order to run.
@@ -118,7 +127,7 @@ fn registration(options: &Options, address: SocketAddr) -> anyhow::Result<Regist
             .slots
             .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, |n| n.get() as u32)),
         name: options.name.clone(),
-        host: Some(host),
+        host: options.host.clone().or(Some(host)),
         data_url: Some(options.data_url.clone().unwrap_or(own_url)),
         capabilities: Some(vec![Registration::COPY.to_owned()]),
     })
@@ -137,5 +146,18 @@ async fn register(
             Err(error) if error.is_transient() => tokio::time::sleep(retries.pause_after(&error)?).await,
             Err(error) => bail!("cannot register: {error}"),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_pods_address_is_read_in_either_family() {
+        let read = ["10.0.0.7:7421", "fd00::7:7421", "[fd00::7]:7421", "host:7421"]
+            .map(|text| super::socket_address(text).ok());
+        assert_eq!(
+            read.map(|address| address.map(|it| it.to_string()).unwrap_or_default()),
+            ["10.0.0.7:7421", "[fd00::7]:7421", "[fd00::7]:7421", ""]
+        );
     }
 }

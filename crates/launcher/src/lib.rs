@@ -3,11 +3,13 @@
 //! A launcher decides nothing. It is called after the intent is committed, may be called again for
 //! the same executor at any time, and must then do no harm.
 
+mod kubernetes;
 mod local;
 
 use async_trait::async_trait;
+pub use kubernetes::{Cluster, PodLauncher};
 pub use local::LocalLauncher;
-use slackwater_model::{ExecutorId, LauncherSpec};
+use slackwater_model::{Duration, ExecutorId, LauncherSpec};
 
 #[async_trait]
 pub trait Launcher: Send + Sync {
@@ -30,17 +32,27 @@ pub struct Launch {
     pub token: String,
     pub group: String,
     pub slots: u32,
+    pub drain_timeout: Duration,
 }
 
-/// An executor's process has ended.
+/// Something that a launcher has seen of an executor.
 #[derive(Clone, Debug)]
-pub struct Exit {
+pub struct Report {
     pub executor: ExecutorId,
-    /// Completes "the executor …".
-    pub how: String,
+    pub news: News,
+}
+
+/// Each text completes "the executor …".
+#[derive(Clone, Debug, PartialEq)]
+pub enum News {
+    /// It cannot start as things stand, but may yet.
+    Stuck(String),
+    /// It will be killed after this time.
+    Leaving(String, Duration),
+    Ended(String),
 }
 
 /// Why a launcher could not act, in words for the group's operator.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Error(String);
+pub struct Error(pub String);

@@ -29,7 +29,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use crate::{Error, Exit, Launch, Launcher};
+use crate::{Error, Launch, Launcher, News, Report};
 
 /// An allow-list, since the server's environment may hold any number of credentials.
 const INHERITED: &[&str] = &[
@@ -59,7 +59,7 @@ pub struct LocalLauncher(Arc<Shared>);
 struct Shared {
     root: PathBuf,
     bundled_command: Vec<OsString>,
-    exits: UnboundedSender<Exit>,
+    exits: UnboundedSender<Report>,
     watched: Mutex<HashMap<ExecutorId, Watch>>,
 }
 
@@ -71,7 +71,7 @@ enum Watch {
 
 impl LocalLauncher {
     /// Keeps each executor's files under `root`. `bundled_command` is for groups that name no other.
-    pub fn new(root: PathBuf, bundled_command: Vec<OsString>, exits: UnboundedSender<Exit>) -> Self {
+    pub fn new(root: PathBuf, bundled_command: Vec<OsString>, exits: UnboundedSender<Report>) -> Self {
         Self(Arc::new(Shared { root, bundled_command, exits, watched: Mutex::default() }))
     }
 
@@ -180,7 +180,7 @@ impl LocalLauncher {
     fn report_exit(&self, executor: ExecutorId, how: String) {
         self.watched().remove(&executor);
         // With nobody listening the server is shutting down, and the next one finds out by itself.
-        let _ = self.0.exits.send(Exit { executor, how });
+        let _ = self.0.exits.send(Report { executor, news: News::Ended(how) });
     }
 
     async fn end_process(&self, executor: ExecutorId) -> io::Result<()> {

@@ -1,11 +1,13 @@
 //! Groups: the spec as written, the same with every default filled in, and the status.
 
+mod pods;
 mod rules;
 mod settings;
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 pub use settings::*;
 use utoipa::ToSchema;
 
@@ -65,18 +67,41 @@ pub enum LauncherSpec {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         env: Option<BTreeMap<String, String>>,
     },
+    /// One pod for each executor.
+    #[schema(title = "KubernetesLauncher")]
+    Kubernetes {
+        /// The server's own if left out.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        namespace: Option<String>,
+        /// It must have `slackwater` on its path, unless the template gives a `command` or `args`.
+        image: String,
+        /// `metadata` and `spec` to merge into each pod. The container named `executor`, or without a name, is the executor's.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pod_template: Option<BTreeMap<String, Value>>,
+    },
     /// Nothing: someone else starts the executors.
     #[schema(title = "ExternalLauncher")]
     External {},
 }
 
 impl LauncherSpec {
-    pub const KINDS: &[&str] = &["local", "external"];
+    pub const KINDS: &[&str] = &["local", "kubernetes", "external"];
 
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Local { .. } => "local",
+            Self::Kubernetes { .. } => "kubernetes",
             Self::External {} => "external",
+        }
+    }
+
+    /// That of its pods, if it has any. The empty name is the server's own.
+    #[doc(hidden)]
+    pub fn namespace(&self) -> Option<String> {
+        if let Self::Kubernetes { namespace, .. } = self {
+            Some(namespace.clone().unwrap_or_default())
+        } else {
+            None
         }
     }
 

@@ -4,6 +4,7 @@
 mod findings;
 mod meter;
 mod pairs;
+mod tally;
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
@@ -11,6 +12,7 @@ pub use findings::*;
 pub use meter::*;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+pub use tally::*;
 use uuid::Uuid;
 
 use crate::*;
@@ -79,6 +81,8 @@ pub struct Changes {
     pub events: Vec<NewEvent>,
     #[serde(skip)]
     pub samples: Vec<Sample>,
+    #[serde(skip)]
+    pub tallies: Vec<Tally>,
 }
 
 impl Changes {
@@ -144,6 +148,10 @@ pub struct ExecutorRecord {
     pub slots: u32,
     /// Null for an external executor.
     pub launched_by: Option<HostId>,
+    /// Of its pod, if it is one. The empty name is the server's own.
+    pub namespace: Option<String>,
+    /// Why it does not start, or is being removed, as its launcher sees it. Completes "it …".
+    pub launcher_note: Option<String>,
     pub launcher_version: i64,
     pub data_url: Option<String>,
     pub can_copy: bool,

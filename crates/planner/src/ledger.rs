@@ -16,6 +16,7 @@ mod jobs;
 mod keeper;
 mod metering;
 mod orders;
+mod pods;
 mod release;
 mod replay;
 mod reports;

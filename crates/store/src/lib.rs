@@ -20,7 +20,7 @@ pub use hints::{Hint, Hints};
 use patience::InTime;
 pub use read::{
     AttemptDetails, DatasetFilter, EventFilter, ExecutorFilter, GroupHead, InGroup, Listing, PartitionStatus,
-    StoredGroup, TaskCursor, TaskFilter,
+    PoolUse, ServingPod, StoredGroup, TaskCursor, TaskFilter,
 };
 pub use replicas::Peer;
 pub use sqlx::postgres::PgConnectOptions as ConnectOptions;

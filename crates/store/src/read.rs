@@ -3,16 +3,20 @@
 mod datasets;
 mod events;
 mod executors;
+mod gauges;
 mod groups;
 mod jobs;
 mod placement;
+mod pods;
 mod tasks;
 mod troubles;
 
 pub use datasets::{DatasetFilter, PartitionStatus};
 pub use events::EventFilter;
 pub use executors::ExecutorFilter;
+pub use gauges::PoolUse;
 pub use groups::{GroupHead, StoredGroup};
+pub use pods::ServingPod;
 use slackwater_model::records::GroupId;
 pub use tasks::{AttemptDetails, TaskCursor, TaskFilter};
 

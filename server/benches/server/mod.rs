@@ -23,6 +23,7 @@ pub struct Server {
     pub url: String,
     pub process: Child,
     pub data_dir: TempDir,
+    flags: Vec<String>,
     database_url: String,
     /// A replica has none.
     postgres: Option<PrivatePostgres>,
@@ -30,30 +31,46 @@ pub struct Server {
 
 impl Server {
     pub async fn start() -> anyhow::Result<Self> {
+        Self::start_with(&[]).await
+    }
+
+    pub async fn start_with(flags: &[&str]) -> anyhow::Result<Self> {
         let data_dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
         let postgres = PrivatePostgres::start(data_dir.path(), &Options::default(), &[]).await?;
-        Self::spawn(data_dir, postgres.url().to_owned(), Some(postgres))
+        Self::spawn(
+            data_dir,
+            flags.iter().map(ToString::to_string).collect(),
+            postgres.url().to_owned(),
+            Some(postgres),
+        )
     }
 
     pub fn replica(&self) -> anyhow::Result<Self> {
-        Self::spawn(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?, self.database_url.clone(), None)
+        Self::spawn(
+            tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?,
+            self.flags.clone(),
+            self.database_url.clone(),
+            None,
+        )
     }
 
     fn spawn(
         data_dir: TempDir,
+        flags: Vec<String>,
         database_url: String,
         postgres: Option<PrivatePostgres>,
     ) -> anyhow::Result<Self> {
         let mut process = Command::new(env!("CARGO_BIN_EXE_slackwater"))
             .args(["serve", "--listen", "127.0.0.1:0", "--database-url", &database_url, "--data-dir"])
             .arg(data_dir.path())
+            .args(&flags)
             .envs([("SLACKWATER_ADMIN_TOKEN", TOKEN), ("SLACKWATER_LOG", "error")])
             .stdout(Stdio::piped())
             .spawn()?;
         let mut greeting = String::new();
         BufReader::new(process.stdout.as_mut().context("it has no output")?).read_line(&mut greeting)?;
         let url = greeting.split_whitespace().last().context("the server did not start")?.to_owned();
-        Ok(Self { client: Client::new(&url, TOKEN)?, url, process, data_dir, database_url, postgres })
+        Ok(Self { client: Client::new(&url, TOKEN)?, url, process, data_dir, flags, database_url, postgres })
     }
 
     pub async fn database(&self) -> sqlx::Result<PgConnection> {

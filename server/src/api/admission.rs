@@ -70,7 +70,7 @@ fn is_vital(request: &Request) -> bool {
         ["", "api", "v1", "executors"] => {
             header_text(request.headers(), "authorization").is_some_and(|token| token.contains(" swl_"))
         }
-        ["", "healthz" | "readyz"] => true,
+        ["", "healthz" | "readyz" | "metrics"] => true,
         _ => false,
     }
 }

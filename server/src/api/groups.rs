@@ -71,7 +71,7 @@ async fn list_groups(
 
 /// Read a group
 ///
-/// Only an admin sees its launcher's `command` and `env`.
+/// Only an admin sees its launcher's `command`, `env` and `pod_template`.
 #[utoipa::path(get, path = "/groups/{name}", tag = "groups",
     responses((status = 200, description = "The group.", body = Group, headers(("ETag" = String)))))]
 async fn get_group(State(app): State<App>, user: User, Path(name): Path<String>) -> Result<VersionedGroup> {

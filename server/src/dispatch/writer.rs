@@ -161,10 +161,14 @@ impl Writer {
         if is_news || ledger.is_stirred() {
             self.launches.catch_up(&ledger);
         }
+        if ledger.group().last_round_at == Some(ledger.now()) {
+            shared.metrics.note_round(&ledger.group().name, locked_at.elapsed());
+        }
         if let Some(changes) = changes.filter(|_| ledger.is_stirred()) {
             if is_shared {
                 shared.outbox.post(self.group, revision);
             }
+            shared.metrics.note_changes(&ledger.group().name, &changes, ledger.now());
             self.note(&ledger, &changes);
         }
         // The extra millisecond makes up for rounding, so that the round is really due on waking.

@@ -3,13 +3,17 @@
 
 use std::collections::HashMap;
 
-use slackwater_launcher::Launch;
+use slackwater_launcher::{Error, Launch};
 use slackwater_model::{
     Duration, ExecutorId, ExecutorState,
     records::{ExecutorRecord, GroupId, HostId},
 };
 use slackwater_planner::Ledger;
-use tokio_util::task::AbortOnDropHandle;
+use tokio::time::sleep;
+use tokio_util::{
+    sync::{CancellationToken, DropGuard},
+    task::AbortOnDropHandle,
+};
 
 use super::Launchers;
 use crate::{
@@ -19,6 +23,8 @@ use crate::{
 
 const FIRST_STOP_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_STOP_RETRY: Duration = Duration::from_mins(1);
+/// Any replica can create a pod. The others give the one that decided on it this long, and then make sure.
+const HEAD_START: Duration = Duration::from_secs(3);
 
 pub struct Launches {
     dispatch: Dispatch,
@@ -28,8 +34,14 @@ pub struct Launches {
 }
 
 enum Work {
-    Launch(AbortOnDropHandle<()>),
-    Stop { _task: AbortOnDropHandle<()> },
+    /// Dropping the guard calls off a launch that has not begun.
+    Launch {
+        task: AbortOnDropHandle<()>,
+        _guard: Option<DropGuard>,
+    },
+    Stop {
+        _task: AbortOnDropHandle<()>,
+    },
 }
 
 impl Launches {
@@ -40,14 +52,20 @@ impl Launches {
     /// Begins whatever the ledger calls for and is not under way. A restart, a failover and the
     /// usual case are all this one path.
     pub fn catch_up(&mut self, ledger: &Ledger) {
-        let mut earlier = std::mem::take(&mut self.under_way);
-        for executor in ledger.executors().filter(|executor| executor.launched_by == Some(self.host)) {
+        let (mut earlier, reaches_pods) =
+            (std::mem::take(&mut self.under_way), self.launchers.allows("kubernetes"));
+        for executor in ledger.executors() {
+            if executor.launched_by != Some(self.host) && !(executor.namespace.is_some() && reaches_pods) {
+                continue;
+            }
             let work = match (executor.state, earlier.remove(&executor.id)) {
                 (ExecutorState::Booting, None) => Some(self.launch(ledger, executor)),
-                (ExecutorState::Stopping, None) => Some(self.stop(ledger.group().id, executor.id, None)),
-                (ExecutorState::Stopping, Some(Work::Launch(launch))) => {
-                    Some(self.stop(ledger.group().id, executor.id, Some(launch)))
+                (ExecutorState::Booting, work) => work,
+                (ExecutorState::Stopping, None) => Some(self.stop(ledger.group().id, executor, None)),
+                (ExecutorState::Stopping, Some(Work::Launch { task, .. })) => {
+                    Some(self.stop(ledger.group().id, executor, Some(task)))
                 }
+                (_, Some(Work::Launch { task, .. })) => Some(Work::Launch { task, _guard: None }),
                 (_, work) => work,
             };
             self.under_way.extend(work.map(|work| (executor.id, work)));
@@ -55,7 +73,7 @@ impl Launches {
     }
 
     fn launch(&self, ledger: &Ledger, record: &ExecutorRecord) -> Work {
-        let (group, executor) = (ledger.group().id, record.id);
+        let (group, executor, namespace) = (ledger.group().id, record.id, record.namespace.clone());
         let launch = Launch {
             executor,
             spec: ledger.settings().launcher.clone(),
@@ -63,36 +81,54 @@ impl Launches {
             token: self.launchers.signer.token(ExecutorClaim { purpose: Purpose::Launch, group, executor }),
             group: ledger.group().name.clone(),
             slots: record.slots,
+            drain_timeout: ledger.settings().dynamic_allocation.drain_timeout,
         };
-        let (dispatch, launcher) = (self.dispatch.clone(), self.launchers.local.clone());
-        let is_allowed = self.launchers.allowed.iter().any(|kind| kind == launch.spec.kind());
-        Work::Launch(AbortOnDropHandle::new(tokio::spawn(async move {
-            let outcome = match is_allowed {
-                true => launcher.launch(launch).await.map_err(|error| error.to_string()),
-                false => Err(format!("the server's --launchers does not include {}", launch.spec.kind())),
-            };
-            if let Err(error) = outcome {
+        let (dispatch, launchers, called_off) =
+            (self.dispatch.clone(), self.launchers.clone(), CancellationToken::new());
+        let (is_own, guard) = (record.launched_by == Some(self.host), called_off.clone().drop_guard());
+        let task = tokio::spawn(async move {
+            if !is_own && called_off.run_until_cancelled(sleep(HEAD_START.to_std())).await.is_none() {
+                return;
+            }
+            if let Err(Error(error)) = launchers.launch(namespace.as_deref(), launch).await {
                 dispatch.record(group, move |ledger| ledger.launch_failed(executor, &error)).await;
             }
-        })))
+        });
+        Work::Launch { task: AbortOnDropHandle::new(task), _guard: Some(guard) }
     }
 
-    fn stop(&self, group: GroupId, executor: ExecutorId, launch: Option<AbortOnDropHandle<()>>) -> Work {
-        let (dispatch, launcher) = (self.dispatch.clone(), self.launchers.local.clone());
+    fn stop(&self, group: GroupId, record: &ExecutorRecord, launch: Option<AbortOnDropHandle<()>>) -> Work {
+        let (dispatch, launchers) = (self.dispatch.clone(), self.launchers.clone());
+        let (executor, namespace) = (record.id, record.namespace.clone());
         let stop = async move {
             if let Some(launch) = launch {
                 // However it ended, stopping before then would find nothing and leave the process.
                 let _ = launch.await;
             }
             for failures in 1.. {
-                let Err(error) = launcher.stop(executor).await.map_err(|error| error.to_string()) else {
-                    break;
-                };
+                let Err(Error(error)) = launchers.stop(namespace.as_deref(), executor).await else { break };
                 dispatch.record(group, move |ledger| ledger.stop_failed(executor, &error)).await;
-                tokio::time::sleep(FIRST_STOP_RETRY.back_off(failures, LONGEST_STOP_RETRY).to_std()).await;
+                sleep(FIRST_STOP_RETRY.back_off(failures, LONGEST_STOP_RETRY).to_std()).await;
             }
             dispatch.record(group, move |ledger| ledger.stopped(executor)).await;
         };
         Work::Stop { _task: AbortOnDropHandle::new(tokio::spawn(stop)) }
+    }
+}
+
+impl Launchers {
+    async fn launch(&self, namespace: Option<&str>, launch: Launch) -> Result<(), Error> {
+        if !self.allows(launch.spec.kind()) {
+            return Err(Error(format!("the server's --launchers does not include {}", launch.spec.kind())));
+        }
+        self.of(namespace).await?.launch(launch).await
+    }
+
+    async fn stop(&self, namespace: Option<&str>, executor: ExecutorId) -> Result<(), Error> {
+        match self.of(namespace).await {
+            Ok(launcher) => launcher.stop(executor).await,
+            // This server has never had access to a cluster. If another has, its sweep removes the pod.
+            Err(_) => Ok(()),
+        }
     }
 }

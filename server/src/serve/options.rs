@@ -29,9 +29,12 @@ pub struct Options {
     /// The most connections to use for statements. Half are kept for executors
     #[arg(long, env = "SLACKWATER_DATABASE_CONNECTIONS", default_value_t = DATABASE_CONNECTIONS, value_name = "COUNT")]
     pub database_connections: u32,
-    /// The URL at which launched executors and browsers reach this server, if it is not --listen
+    /// The URL at which others reach this server, if it is not --listen
     #[arg(long, env = "SLACKWATER_PUBLIC_URL", value_name = "URL")]
     pub public_url: Option<url::Url>,
+    /// The URL at which launched executors reach it, if that is not --public-url
+    #[arg(long, env = "SLACKWATER_EXECUTOR_URL", value_name = "URL")]
+    pub executor_url: Option<url::Url>,
     /// Serve HTTPS with this PEM certificate chain, which is read again when it changes
     #[arg(long, env = "SLACKWATER_TLS_CERT", requires = "tls_key", value_name = "FILE")]
     pub tls_cert: Option<PathBuf>,
@@ -42,6 +45,9 @@ pub struct Options {
     #[arg(long, env = "SLACKWATER_LAUNCHERS", value_delimiter = ',', value_name = "KINDS")]
     #[arg(value_parser = PossibleValuesParser::new(LauncherSpec::KINDS), default_values = LauncherSpec::KINDS)]
     pub launchers: Vec<String>,
+    /// How to reach Kubernetes [default: as kubectl does, or else as this pod's service account]
+    #[arg(long, env = "SLACKWATER_KUBECONFIG", value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
     /// How long an executor may go without a sync before it is lost
     #[arg(long, env = "SLACKWATER_HEARTBEAT_TIMEOUT", default_value_t = HEARTBEAT_TIMEOUT, value_name = "DURATION")]
     pub heartbeat_timeout: Duration,
@@ -63,6 +69,8 @@ impl Default for Options {
             database_url: None,
             database_connections: DATABASE_CONNECTIONS,
             public_url: None,
+            executor_url: None,
+            kubeconfig: None,
             tls_cert: None,
             tls_key: None,
             launchers: LauncherSpec::KINDS.iter().map(ToString::to_string).collect(),
@@ -82,14 +90,12 @@ impl Options {
         );
         ensure!(self.history >= SHORTEST_HISTORY, "--history must be at least {SHORTEST_HISTORY}");
         ensure!(self.database_connections >= 2, "--database-connections must be at least 2");
-        if let Some(url) = &self.public_url {
-            ensure!(
-                matches!(url.scheme(), "http" | "https"),
-                "--public-url must start with http:// or https://"
-            );
+        for (flag, url) in [("--public-url", &self.public_url), ("--executor-url", &self.executor_url)] {
+            let Some(url) = url else { continue };
+            ensure!(matches!(url.scheme(), "http" | "https"), "{flag} must start with http:// or https://");
             ensure!(
                 !url.as_str().contains(','),
-                "--public-url must be one URL; replicas learn each other's by themselves"
+                "{flag} must be one URL; replicas learn each other's by themselves"
             );
         }
         Ok(())

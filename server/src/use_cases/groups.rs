@@ -89,12 +89,13 @@ fn etag(id: GroupId, version: i64) -> String {
     format!("\"{id}.{version}\"")
 }
 
-/// A launcher's command and environment may hold credentials, so only an admin sees them.
+/// A launcher's command, environment and template may hold credentials, so only an admin sees them.
 fn shown_to(user: &User, mut group: Group) -> Group {
-    if let (false, LauncherSpec::Local { command, env }) =
-        (user.may(Permission::Administer), &mut group.spec.launcher)
-    {
-        (*command, *env) = (None, None);
+    match &mut group.spec.launcher {
+        _ if user.may(Permission::Administer) => {}
+        LauncherSpec::Local { command, env } => (*command, *env) = (None, None),
+        LauncherSpec::Kubernetes { pod_template, .. } => *pod_template = None,
+        _ => {}
     }
     Group::new(group.name, group.spec)
 }

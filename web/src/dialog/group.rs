@@ -123,9 +123,12 @@ fn sections() -> Vec<Section> {
 fn launcher() -> Vec<Field> {
     let kinds = vec![
         ("local", "Processes on the server's machine, run as the server's user."),
+        ("kubernetes", "One pod for each executor."),
         ("external", "You start the executors yourself. Such a group cannot scale."),
     ];
     let local = |field| Field { launcher: Some("local"), ..field };
+    let pods = |field| Field { launcher: Some("kubernetes"), ..field };
+    let template = "JSON with the metadata and spec to merge into each pod. The container without a name is the executor's.";
     vec![
         Field::new("launcher.kind", "Launcher", Control::Radios(kinds), ""),
         local(Field::new(
@@ -140,6 +143,14 @@ fn launcher() -> Vec<Field> {
             Control::Variables,
             "One NAME=value on each line. Changing the launcher replaces executors a few at a time, by draining them.",
         )),
+        pods(Field::new(
+            "launcher.image",
+            "Image",
+            Control::Text,
+            "Changing it replaces executors a few at a time, by draining them.",
+        )),
+        pods(Field::new("launcher.namespace", "Namespace", Control::Text, "Default: the server's own.")),
+        pods(Field::new("launcher.pod_template", "Pod template", Control::Json, template)),
         Field::new(
             "paused",
             "Paused",
@@ -238,12 +249,14 @@ mod tests {
 
     #[test]
     fn every_setting_survives_the_form() {
-        let launcher = json!({ "kind": "local", "command": ["run", "a b"], "env": { "A": "1" } });
-        let allocation = json!({ "enabled": true, "max_parallelism": 8 });
-        let spec = json!({ "launcher": launcher, "dynamic_allocation": allocation, "paused": true });
-        let everything = json!(GroupSpec::read(spec).unwrap().effective());
-        let mut form = Form { sections: sections(), ..Form::default() };
-        form.show(&everything);
-        assert_eq!(form.body().unwrap(), everything);
+        let local = json!({ "kind": "local", "command": ["run", "a b"], "env": { "A": "1" } });
+        let pods = json!({ "kind": "kubernetes", "namespace": "n", "image": "i", "pod_template": { "spec": { "hostNetwork": true } } });
+        for launcher in [local, pods] {
+            let spec = json!({ "launcher": launcher, "dynamic_allocation": { "enabled": true, "max_parallelism": 8 }, "paused": true });
+            let everything = json!(GroupSpec::read(spec).unwrap().effective());
+            let mut form = Form { sections: sections(), ..Form::default() };
+            form.show(&everything);
+            assert_eq!(form.body().unwrap(), everything);
+        }
     }
 }

@@ -31,6 +31,7 @@ impl Control {
     pub(super) fn write(&self, value: &Value) -> String {
         let text = match (self, value) {
             (_, Value::Null) | (Self::Checkbox, Value::Bool(false)) => return String::new(),
+            (Self::Json, _) => return format!("{value:#}"),
             (_, Value::String(text)) => return text.clone(),
             (Self::Command, Value::Array(arguments)) => words::command_line(
                 &arguments.iter().filter_map(Value::as_str).map(str::to_owned).collect::<Vec<_>>(),

@@ -14,6 +14,9 @@ impl Document for GroupSpec {
             command::check_env("launcher.env", env.iter().flatten().map(|(name, _)| name), faults);
         }
 
+        if let LauncherSpec::Kubernetes { namespace, image, pod_template } = &self.launcher {
+            super::pods::check(namespace.as_deref(), image, pod_template.as_ref(), faults);
+        }
         let settings = self.effective();
         let (policy, data) = (settings.dynamic_allocation, settings.data);
         faults.positive("data.result_ttl", data.result_ttl.duration());

@@ -7,7 +7,7 @@ use std::{
 
 use slackwater_model::{
     AttemptId, ExecutorId, ExecutorState, InputMode, JobId, JobState, SyncRequest, Time,
-    records::{OpenAttempt, TaskKey, TaskRecord, Tries},
+    records::{OpenAttempt, Tally, TaskKey, TaskRecord, Tries},
 };
 
 use super::{
@@ -115,6 +115,11 @@ impl Ledger {
 
     fn open_attempt(&mut self, task: TaskKey, tries: Tries, executor: ExecutorId) {
         let id = AttemptId(self.new_id());
+        let ready_at = match self.stage(task).tasks.get(&task.index) {
+            Some(TaskRecord::Requeued { not_before, .. }) => Some(*not_before),
+            _ => self.stage(task).progress.ready_at,
+        };
+        self.changes.tallies.extend(ready_at.map(|at| Tally::Waited(self.now.since(at))));
         self.set_task(task, None);
         let now = self.now;
         let progress = &mut self.stage_mut(task).progress;

@@ -2,7 +2,7 @@
 
 use slackwater_model::{
     Duration, ExecutorId, ExecutorState, Problem,
-    records::{DrainCause, GoneReason, NewEvent},
+    records::{DrainCause, DrainOutcome, GoneReason, NewEvent, Tally},
 };
 
 use super::Ledger;
@@ -31,6 +31,7 @@ impl Ledger {
 
     pub(super) fn begin_drain(&mut self, id: ExecutorId, drain: Drain, why: &str, actor: &str) {
         let record = &mut self.executors.edit(&id).record;
+        self.changes.tallies.extend(record.drain_cause.is_none().then_some(Tally::DrainStarted(drain.cause)));
         (record.state, record.drain_cause, record.deadline) =
             (ExecutorState::Draining, Some(drain.cause), drain.deadline);
         let message = format!("Draining {}: {why}.", record.name);
@@ -69,6 +70,7 @@ impl Ledger {
         (record.state, record.drain_cause, record.deadline) = (ExecutorState::Active, None, None);
         // Otherwise the next round would drain it again.
         record.last_busy_at = Some(self.now);
+        self.changes.tallies.push(Tally::DrainEnded(DrainOutcome::CalledOff));
         // A replacement may have been launched meanwhile.
         self.group.memory.must_fit_maximum = true;
         let message = format!("Called off the drain of {}: {why}.", record.name);

@@ -2,7 +2,7 @@
 
 use slackwater_model::{
     AttemptOutcome, Duration, ExecutorId, ExecutorState, Problem, Registration, limits,
-    records::{ExecutorRecord, GoneReason, HostId, LaunchFailure, NewEvent, Usage},
+    records::{DrainOutcome, ExecutorRecord, GoneReason, HostId, LaunchFailure, NewEvent, Tally, Usage},
     text::{self, count},
 };
 
@@ -58,6 +58,8 @@ impl Ledger {
             let id = self.add_executor(policy.executor_parallelism);
             let record = &mut self.executors.edit(&id).record;
             record.launched_by = Some(self.server.host);
+            record.namespace = self.settings.launcher.namespace();
+            self.changes.tallies.push(Tally::Launched);
             record.deadline = Some(self.now + policy.boot_timeout);
             id
         };
@@ -73,6 +75,8 @@ impl Ledger {
             state: ExecutorState::Booting,
             slots,
             launched_by: None,
+            namespace: None,
+            launcher_note: None,
             launcher_version: self.group.launcher_version,
             data_url: None,
             can_copy: false,
@@ -117,7 +121,7 @@ impl Ledger {
         (record.heartbeat_at, record.last_busy_at) = (Some(self.now), Some(self.now));
 
         if record.state == ExecutorState::Booting {
-            (record.state, record.deadline) = (ExecutorState::Active, None);
+            (record.state, record.deadline, record.launcher_note) = (ExecutorState::Active, None, None);
             record.explanation = "It has just registered.".to_owned();
             let message = format!("{} registered with {}.", record.name, count(record.slots, "slot"));
             if launched.is_some() && record.launcher_version == self.group.launcher_version {
@@ -169,10 +173,12 @@ impl Ledger {
         self.round_now();
     }
 
-    /// The launcher could not start it.
+    /// The launcher could not start it. If it has registered meanwhile, another replica could.
     pub fn launch_failed(&mut self, id: ExecutorId, error: &str) {
-        self.note_launch_failure(id, error);
-        self.retire(id, GoneReason::LaunchFailed, &format!("it could not be launched: {error}"), KEEPER);
+        if self.executors.get(&id).is_some_and(|executor| executor.record.state == ExecutorState::Booting) {
+            self.note_launch_failure(id, error);
+            self.retire(id, GoneReason::LaunchFailed, &format!("it could not be launched: {error}"), KEEPER);
+        }
     }
 
     /// The launcher saw its process end, in the way that `how` describes.
@@ -198,6 +204,7 @@ impl Ledger {
             return;
         }
         let error = text::clean_head(error, limits::ERROR_BYTES);
+        self.changes.tallies.push(Tally::LaunchFailed);
         let (in_a_row, retry_at) = match self.group.memory.launch_failure.take() {
             // Executors that were launched together fail together, and count once.
             Some(failure) if failure.retry_at > self.now => (failure.in_a_row, failure.retry_at),
@@ -221,8 +228,16 @@ impl Ledger {
         if self.executors.get(&id).is_none_or(|executor| executor.record.gone_reason.is_some()) {
             return;
         }
-        let why = text::clean_head(why.trim_end_matches('.'), limits::ERROR_BYTES);
         let executor = self.executors.edit(&id);
+        let note = executor.record.launcher_note.take().filter(|note| !why.contains(note));
+        let why = format!(
+            "{}{}",
+            why.trim_end_matches('.'),
+            note.map(|note| format!("; it {note}")).unwrap_or_default()
+        );
+        let why = text::clean_head(&why, limits::ERROR_BYTES);
+        let drain = executor.record.drain_cause.map(|_| Tally::DrainEnded(drain_outcome(reason)));
+        self.changes.tallies.extend(drain.into_iter().chain([Tally::Removed(reason)]));
         let attempts: Vec<_> = executor.attempts.keys().copied().collect();
         let incoming = executor.incoming.keys().map(|(dataset, index)| executor.key(dataset, *index));
         let copies: Vec<_> = incoming.chain(executor.copy_keys()).collect();
@@ -269,11 +284,13 @@ impl Ledger {
         }
     }
 
-    /// The server that launched some executors is away, so nobody will start or stop those for now. Those
+    /// The server that launched some local executors is away, so nobody will start or stop those for now. Those
     /// that work carry on through other servers, and it sweeps up after the rest if it returns.
     pub fn host_is_away(&mut self, host: HostId) {
         let is_stranded = |executor: &Executor| {
-            executor.record.launched_by == Some(host) && !executor.record.state.is_serving()
+            executor.record.launched_by == Some(host)
+                && executor.record.namespace.is_none()
+                && !executor.record.state.is_serving()
         };
         for id in self.executors.keys_where(is_stranded) {
             self.retire(id, GoneReason::LaunchFailed, "the server that was to launch it is away", KEEPER);
@@ -294,6 +311,15 @@ impl Ledger {
 
     fn is_stopping(&self, id: ExecutorId) -> bool {
         self.executors.get(&id).is_some_and(|executor| executor.record.state == ExecutorState::Stopping)
+    }
+}
+
+fn drain_outcome(reason: GoneReason) -> DrainOutcome {
+    use GoneReason::*;
+    match reason {
+        Idle | Drained | Replaced | OverMaximum => DrainOutcome::Finished,
+        DrainTimeout | Stopped | GroupDeleted => DrainOutcome::Forced,
+        HeartbeatExpired | Exited | BootTimeout | LaunchFailed => DrainOutcome::Lost,
     }
 }
 

@@ -79,7 +79,9 @@ impl Ledger {
                 ExecutorState::Booting => {
                     let why =
                         format!("did not register within {}", self.settings.dynamic_allocation.boot_timeout);
-                    self.note_launch_failure(id, &format!("the executor {why}"));
+                    let cause =
+                        record.launcher_note.as_ref().map(|note| format!("; it {note}")).unwrap_or_default();
+                    self.note_launch_failure(id, &format!("the executor {why}{cause}"));
                     self.retire(id, GoneReason::BootTimeout, &format!("it {why}"), KEEPER);
                 }
                 ExecutorState::Active | ExecutorState::Draining if self.is_behind => {}
@@ -115,7 +117,10 @@ impl Ledger {
         self.group.backlog = snapshot.backlog;
         let plan = scaling::plan(snapshot, self.group.memory.clone(), &policy, self.now);
         (self.group.memory, self.group.explanation) = (plan.memory, plan.explanation);
-        for (id, explanation) in plan.executor_explanations {
+        for (id, mut explanation) in plan.executor_explanations {
+            if let Some(note) = &self.executors[&id].record.launcher_note {
+                explanation += &format!(" It {note}.");
+            }
             if self.executors[&id].record.explanation != explanation {
                 self.executors.edit(&id).record.explanation = explanation;
             }

@@ -2,7 +2,7 @@
 
 use slackwater_model::{
     DatasetId, DatasetState, ExecutorId, JobId, Lifetime, Problem,
-    records::{CopyKey, CopyRecord, CopyState, NewEvent, PartitionRelease, ReleaseReason},
+    records::{CopyKey, CopyRecord, CopyState, NewEvent, PartitionRelease, ReleaseReason, Tally},
 };
 
 use uuid::Uuid;
@@ -193,6 +193,7 @@ impl Ledger {
         }
         incoming.into_iter().for_each(|index| self.cancel_hand_offs(id, index));
         self.forget_partition_releases(id);
+        self.changes.tallies.push(Tally::Released(reason));
 
         let record = &mut self.datasets.edit(id).record;
         (record.state, record.expires_at) = (DatasetState::Releasing, None);

@@ -88,7 +88,7 @@ impl Ledger {
         }
     }
 
-    fn note_leaving(&mut self, id: ExecutorId, time_left: Duration) {
+    pub(super) fn note_leaving(&mut self, id: ExecutorId, time_left: Duration) {
         let record = &self.executors[&id].record;
         let own = self.now + time_left.min(Duration::MAX);
         let deadline = match (record.drain_cause, record.deadline) {

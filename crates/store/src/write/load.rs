@@ -86,6 +86,8 @@ impl LockedGroup {
             state: row.state,
             slots: row.slots.cast_unsigned(),
             launched_by: row.launched_by,
+            namespace: row.namespace,
+            launcher_note: row.launcher_note,
             launcher_version: row.launcher_version,
             data_url: row.data_url,
             can_copy: row.can_copy,

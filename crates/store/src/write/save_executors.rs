@@ -16,14 +16,14 @@ impl LockedGroup {
                  name, host, state, slots, data_url, can_copy, disk_free_bytes,
                  seq, heartbeat_timeout_ms, heartbeat_at, inventory_wanted, last_busy_at, has_worked,
                  deadline, drain_cause, gone_reason, gone_at, explanation, running, partitions, bytes,
-                 copy_paused_until
+                 copy_paused_until, namespace, launcher_note
              )
              SELECT $1, * FROM unnest(
                  $2::uuid[], $3::uuid[], $4::bigint[], $5::timestamptz[],
                  $6::text[], $7::text[], $8::text[], $9::integer[], $10::text[], $11::boolean[], $12::bigint[],
                  $13::bigint[], $14::bigint[], $15::timestamptz[], $16::boolean[], $17::timestamptz[], $18::boolean[],
                  $19::timestamptz[], $20::text[], $21::text[], $22::timestamptz[], $23::text[],
-                 $24::integer[], $25::bigint[], $26::bigint[], $27::timestamptz[]
+                 $24::integer[], $25::bigint[], $26::bigint[], $27::timestamptz[], $28::text[], $29::text[]
              )
              ON CONFLICT (id) DO UPDATE SET
                  name = excluded.name, host = excluded.host, state = excluded.state, slots = excluded.slots,
@@ -34,7 +34,7 @@ impl LockedGroup {
                  has_worked = excluded.has_worked, deadline = excluded.deadline, drain_cause = excluded.drain_cause,
                  gone_reason = excluded.gone_reason, gone_at = excluded.gone_at, explanation = excluded.explanation,
                  running = excluded.running, partitions = excluded.partitions, bytes = excluded.bytes,
-                 copy_paused_until = excluded.copy_paused_until",
+                 copy_paused_until = excluded.copy_paused_until, launcher_note = excluded.launcher_note",
             self.id.0,
             &column(rows, |row| row.id.0),
             column(rows, |row| row.launched_by) as _,
@@ -61,7 +61,7 @@ impl LockedGroup {
             &column(rows, |row| row.usage.running.cast_signed()),
             &column(rows, |row| row.usage.partitions.cast_signed()),
             &column(rows, |row| row.usage.bytes.cast_signed()),
-column(rows, |row| row.copy_paused_until) as _
+column(rows, |row| row.copy_paused_until) as _, column(rows, |row| &row.namespace) as _, column(rows, |row| &row.launcher_note) as _
         )
         .execute(&mut *self.transaction)
         .await?;

@@ -1,0 +1,168 @@
+//! What `/metrics` says. Counters and histograms are of this replica's own transactions and requests, so
+//! they add up over replicas. A group's gauges are read from the database, and are the same on each.
+
+mod gauges;
+
+use std::time::Duration as StdDuration;
+
+use prometheus_client::{
+    encoding::prometheus_text,
+    metrics::{counter::Counter, family::Family, histogram::Histogram},
+    registry::Registry,
+};
+use slackwater_model::{
+    AttemptOutcome, Duration, Time,
+    records::{Changes, DrainCause, DrainOutcome, GoneReason, ReleaseReason, Tally},
+};
+
+type Labels = Vec<(&'static str, String)>;
+type Histograms = Family<Labels, Histogram, fn() -> Histogram>;
+
+const TASK_SECONDS: [f64; 12] =
+    [0.01, 0.05, 0.25, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 3600.0, 14_400.0, 86_400.0];
+/// The last ones are for requests that wait.
+const CALL_SECONDS: [f64; 11] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0];
+
+pub struct Metrics {
+    registry: Registry,
+    launches: Family<Labels, Counter>,
+    launch_failures: Family<Labels, Counter>,
+    drains: Family<Labels, Counter>,
+    drain_outcomes: Family<Labels, Counter>,
+    removals: Family<Labels, Counter>,
+    attempts: Family<Labels, Counter>,
+    releases: Family<Labels, Counter>,
+    requests: Family<Labels, Counter>,
+    task_waits: Histograms,
+    task_durations: Histograms,
+    rounds: Histograms,
+    request_durations: Histograms,
+}
+
+fn of_group(group: &str) -> Labels {
+    vec![("group", group.to_owned())]
+}
+
+fn of_group_and(group: &str, name: &'static str, value: impl ToString) -> Labels {
+    vec![("group", group.to_owned()), (name, value.to_string())]
+}
+
+fn seconds(duration: Duration) -> f64 {
+    duration.to_std().as_secs_f64()
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let mut registry = Registry::with_prefix("slackwater");
+        let [launches, launch_failures, drains, drain_outcomes, removals, attempts, releases, requests] = [
+            ("launches", "Executors that were launched"),
+            ("launch_failures", "Launches that failed or got stuck"),
+            ("drains_started", "Drains that began, by cause"),
+            ("drains_ended", "Drains that ended, by outcome"),
+            ("executors_removed", "Executors that were removed, by reason"),
+            ("attempts", "Attempts that ended, by outcome"),
+            ("dataset_releases", "Datasets whose release began, by reason"),
+            ("http_requests", "Requests that were answered"),
+        ]
+        .map(|(name, help)| {
+            let family = Family::default();
+            registry.register(name, help, family.clone());
+            family
+        });
+        let of_tasks: fn() -> Histogram = || Histogram::new(TASK_SECONDS);
+        let of_calls: fn() -> Histogram = || Histogram::new(CALL_SECONDS);
+        let [task_waits, task_durations, rounds, request_durations] = [
+            ("task_wait_seconds", "Time from being ready to starting", of_tasks),
+            ("task_duration_seconds", "Time that an attempt ran", of_tasks),
+            ("round_duration_seconds", "Time from lock to commit of a transaction with a round", of_calls),
+            ("http_request_duration_seconds", "Time until an answer began", of_calls),
+        ]
+        .map(|(name, help, histogram)| {
+            let family = Family::new_with_constructor(histogram);
+            registry.register(name, help, family.clone());
+            family
+        });
+        Self {
+            registry,
+            launches,
+            launch_failures,
+            drains,
+            drain_outcomes,
+            removals,
+            attempts,
+            releases,
+            requests,
+            task_waits,
+            task_durations,
+            rounds,
+            request_durations,
+        }
+    }
+
+    /// Counts what a transaction has committed at `now`.
+    pub fn note_changes(&self, group: &str, changes: &Changes, now: Time) {
+        let waits = self.task_waits.get_or_create_owned(&of_group(group));
+        for tally in &changes.tallies {
+            let (family, labels) = match *tally {
+                Tally::Waited(wait) => {
+                    waits.observe(seconds(wait));
+                    continue;
+                }
+                Tally::Launched => (&self.launches, of_group(group)),
+                Tally::LaunchFailed => (&self.launch_failures, of_group(group)),
+                Tally::DrainStarted(cause) => (&self.drains, of_group_and(group, "cause", cause)),
+                Tally::DrainEnded(outcome) => (&self.drain_outcomes, of_group_and(group, "outcome", outcome)),
+                Tally::Removed(reason) => (&self.removals, of_group_and(group, "reason", reason)),
+                Tally::Released(reason) => (&self.releases, of_group_and(group, "reason", reason)),
+            };
+            family.get_or_create(&labels).inc();
+        }
+        let durations = self.task_durations.get_or_create_owned(&of_group(group));
+        for alike in changes.closed.chunk_by(|a, b| a.outcome == b.outcome) {
+            self.attempts
+                .get_or_create(&of_group_and(group, "outcome", alike[0].outcome))
+                .inc_by(alike.len() as u64);
+            alike.iter().for_each(|closed| durations.observe(seconds(now.since(closed.attempt.started_at))));
+        }
+    }
+
+    pub fn note_round(&self, group: &str, duration: StdDuration) {
+        self.rounds.get_or_create(&of_group(group)).observe(duration.as_secs_f64());
+    }
+
+    /// `route` is a pattern, so that no id becomes a label.
+    pub fn note_request(&self, route: &str, method: &str, status: u16, duration: StdDuration) {
+        let mut labels = vec![("route", route.to_owned()), ("method", method.to_owned())];
+        self.request_durations.get_or_create(&labels).observe(duration.as_secs_f64());
+        labels.push(("status", status.to_string()));
+        self.requests.get_or_create(&labels).inc();
+    }
+
+    /// A counter that appeared with its first event would show no increase, and so raise no alert.
+    fn start_at_zero(&self, group: &str) {
+        fn each<T: ToString + Copy>(
+            family: &Family<Labels, Counter>,
+            group: &str,
+            name: &'static str,
+            values: &[T],
+        ) {
+            values.iter().for_each(|value| drop(family.get_or_create(&of_group_and(group, name, *value))));
+        }
+        [&self.launches, &self.launch_failures]
+            .into_iter()
+            .for_each(|family| drop(family.get_or_create(&of_group(group))));
+        each(&self.drains, group, "cause", DrainCause::ALL);
+        each(&self.drain_outcomes, group, "outcome", DrainOutcome::ALL);
+        each(&self.removals, group, "reason", GoneReason::ALL);
+        each(&self.attempts, group, "outcome", AttemptOutcome::ALL);
+        each(&self.releases, group, "reason", ReleaseReason::ALL);
+    }
+
+    fn encode(&self, gauges: &Registry) -> Result<String, std::fmt::Error> {
+        let mut text = String::new();
+        [gauges, &self.registry]
+            .into_iter()
+            .try_for_each(|registry| prometheus_text::encode(&mut text, registry))?;
+        Ok(text)
+    }
+}

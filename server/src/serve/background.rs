@@ -1,0 +1,77 @@
+//! Starting the groups' writers, the launchers and the loops around them.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use slackwater_launcher::{Cluster, LocalLauncher};
+use slackwater_model::Duration;
+use slackwater_planner::Server;
+use slackwater_store::Store;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use super::Options;
+use crate::{
+    chores::{Background, Chore},
+    data_dir::DataDir,
+    dispatch::Dispatch,
+    keeper::{Launchers, MarkPods, RecordReports, Sweep},
+    prune::Prune,
+    replicas::CheckIn,
+    secrets::Signer,
+};
+
+const LONGEST_SWEEP_PAUSE: Duration = Duration::from_secs(30);
+
+pub(super) async fn start(
+    options: &Options,
+    store: &Store,
+    data_dir: &DataDir,
+    public_url: &str,
+    signer: &Signer,
+    closing: &CancellationToken,
+    background: &Background,
+) -> anyhow::Result<Dispatch> {
+    // The Kubernetes client takes whichever TLS provider has been chosen, as this does.
+    drop(slackwater_client::http_builder(false));
+    let url =
+        options.executor_url.as_ref().map_or(public_url, |url| url.as_str().trim_end_matches('/')).to_owned();
+    let program = std::env::current_exe().context("cannot find this program's own path")?;
+    let (reporter, reports) = mpsc::unbounded_channel();
+    let bundled_command = vec![program.into(), "executor".into(), "start".into()];
+    let launchers = Launchers {
+        local: Arc::new(LocalLauncher::new(data_dir.executors(), bundled_command, reporter.clone())),
+        cluster: Arc::new(Cluster::new(options.kubeconfig.clone(), signer.installation(), reporter)),
+        allowed: options.launchers.clone(),
+        url: url.clone(),
+        signer: signer.clone(),
+    };
+    let server = Server { host: data_dir.host, heartbeat_timeout: options.heartbeat_timeout };
+    let dispatch =
+        Dispatch::start(store.clone(), server, launchers.clone(), closing.clone(), background.clone());
+
+    let mut check_in = CheckIn {
+        store: store.clone(),
+        dispatch: dispatch.clone(),
+        launcher: launchers.local.clone(),
+        server,
+        url,
+        announced: Vec::new(),
+        superseded: closing.clone(),
+    };
+    // Before the first request, so that this server already knows whether it is alone.
+    check_in.step().await.context("cannot announce this server")?;
+    background.repeat(check_in);
+    background.repeat(RecordReports {
+        store: store.clone(),
+        dispatch: dispatch.clone(),
+        background: background.clone(),
+        reports,
+        pending: None,
+    });
+    background.repeat(MarkPods { store: store.clone(), cluster: launchers.cluster.clone() });
+    let every = options.heartbeat_timeout.min(LONGEST_SWEEP_PAUSE).to_std();
+    background.repeat(Sweep { store: store.clone(), launchers, every });
+    background.repeat(Prune { store: store.clone(), history: options.history });
+    Ok(dispatch)
+}

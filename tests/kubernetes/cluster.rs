@@ -1,0 +1,165 @@
+//! A cluster that one of the scripts beside this file has started.
+
+use std::{
+    io::Write,
+    path::{Path, PathBuf},
+    process::{Command, Output, Stdio},
+    sync::atomic::{AtomicU32, Ordering},
+};
+
+use tempfile::TempDir;
+
+use crate::harness::*;
+
+pub const NAMESPACE: &str = "batch";
+
+pub struct Kube {
+    admin: PathBuf,
+    /// Of an API server that this has started, and so must stop.
+    port: Option<u32>,
+    dir: TempDir,
+}
+
+#[track_caller]
+pub fn succeed(command: &mut Command, input: &str) -> String {
+    let mut child =
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+    let Output { status, stdout, stderr } = child.wait_with_output().unwrap();
+    let stdout = String::from_utf8(stdout).unwrap();
+    assert!(status.success(), "{command:?}\n{stdout}{}", String::from_utf8_lossy(&stderr));
+    stdout
+}
+
+pub fn script(name: &str) -> Command {
+    Command::new(repository().join("tests/kubernetes").join(name))
+}
+
+fn program(name: &str) -> Command {
+    Command::new(Path::new(succeed(script("api-server.sh").arg("install"), "").trim()).join(name))
+}
+
+impl Kube {
+    /// With a scheduler and controllers but no node, so pods never run.
+    pub async fn without_node() -> Self {
+        // Below the range from which the system hands out ports.
+        static NUMBER: AtomicU32 = AtomicU32::new(0);
+        let port = 10_000 + std::process::id() % 300 * 30 + NUMBER.fetch_add(3, Ordering::Relaxed);
+        let dir = tempfile::tempdir().unwrap();
+        let kube = Self { admin: dir.path().join("state/admin.kubeconfig"), port: Some(port), dir };
+        kube.control("up");
+        kube.prepare().await
+    }
+
+    /// The one that `with-node.sh` runs around this process.
+    pub async fn around_this_process(node_state: &Path) -> Self {
+        Self {
+            admin: node_state.join("kube/admin.kubeconfig"),
+            port: None,
+            dir: tempfile::tempdir().unwrap(),
+        }
+        .prepare()
+        .await
+    }
+
+    pub fn control(&self, verb: &str) {
+        let mut command = script("api-server.sh");
+        command
+            .arg(verb)
+            .env("KUBE_STATE", self.dir.path().join("state"))
+            .env("KUBE_PORT", self.port.unwrap().to_string());
+        succeed(command.envs([("KUBE_CONTROLLERS", "1"), ("KUBE_SCHEDULER", "1")]), "");
+    }
+
+    /// Makes the namespace, and a kubeconfig for the chart's service account in it.
+    async fn prepare(self) -> Self {
+        self.kubectl(&["create", "namespace", NAMESPACE]);
+        self.feed(&["apply", "--filename", "-"], &self.render(&["--show-only", "templates/access.yaml"]));
+        let mut config: Value =
+            serde_json::from_str(&self.kubectl(&["config", "view", "--raw", "--output", "json"])).unwrap();
+        config["users"][0]["user"] =
+            json!({ "token": self.kubectl(&["create", "token", "slackwater"]).trim() });
+        config["contexts"][0]["context"]["namespace"] = json!(NAMESPACE);
+        std::fs::write(self.dir.path().join("kubeconfig"), config.to_string()).unwrap();
+        until("the namespace has its default service account", async || {
+            self.list("serviceaccounts").len() == 2
+        })
+        .await;
+        self
+    }
+
+    /// The chart's manifests.
+    pub fn render(&self, arguments: &[&str]) -> String {
+        let mut helm = program("helm");
+        helm.args([
+            "template",
+            "slackwater",
+            "--kube-version",
+            "1.34",
+            "--namespace",
+            NAMESPACE,
+            "--kubeconfig",
+        ])
+        .arg(&self.admin);
+        succeed(helm.arg(repository().join("deploy/chart")).args(arguments), "")
+    }
+
+    pub async fn app(&self, flags: &[&str]) -> TestApp {
+        TestApp::start(
+            &[&["--kubeconfig", self.dir.path().join("kubeconfig").to_str().unwrap()], flags].concat(),
+        )
+        .await
+    }
+
+    #[track_caller]
+    pub fn kubectl(&self, arguments: &[&str]) -> String {
+        self.feed(arguments, "")
+    }
+
+    #[track_caller]
+    pub fn feed(&self, arguments: &[&str], input: &str) -> String {
+        let mut kubectl = program("kubectl");
+        kubectl.arg("--kubeconfig").arg(&self.admin).arg("--cache-dir").arg(self.dir.path().join("cache"));
+        succeed(kubectl.args(["--namespace", NAMESPACE]).args(arguments), input)
+    }
+
+    pub fn list(&self, kinds: &str) -> Vec<Value> {
+        let mut list: Value =
+            serde_json::from_str(&self.kubectl(&["get", kinds, "--output", "json"])).unwrap();
+        std::mem::take(list["items"].as_array_mut().unwrap())
+    }
+
+    pub async fn is_emptied(&self) {
+        until("no pod or Secret is left", async || self.list("pods,secrets").is_empty()).await;
+    }
+}
+
+impl Drop for Kube {
+    fn drop(&mut self) {
+        if self.port.is_some() {
+            self.control("down");
+        }
+    }
+}
+
+/// The name of the pod of the executor at this path.
+pub fn pod_of(executor: &str) -> String {
+    executor.replace("/executors/", "slackwater-")
+}
+
+/// A group that scales quickly. Its pods are on the node's network, where the server's loopback address is.
+pub fn pod_group(allocation: Value) -> Value {
+    let template = json!({ "spec": { "hostNetwork": true, "dnsPolicy": "Default", "containers": [{ "imagePullPolicy": "Never" }] } });
+    let mut group = local_group(allocation);
+    group["launcher"] =
+        json!({ "kind": "kubernetes", "image": "localhost/executor:1", "pod_template": template });
+    group
+}
+
+pub async fn launch_error(app: &Api, part: &str) -> String {
+    let error = async || {
+        Some(app.read("/groups/g/status").await["launch_error"].as_str()?.to_owned())
+            .filter(|error| error.contains(part))
+    };
+    eventually(&format!("the group's launch error has {part:?}"), error).await
+}

@@ -1,0 +1,95 @@
+//! Pods that really run.
+
+use std::{path::Path, process::Command};
+
+use super::cluster::*;
+use crate::harness::*;
+
+/// The server's binary with its libraries, as the files of an image.
+fn image_files() -> tempfile::TempDir {
+    let root = tempfile::tempdir().unwrap();
+    std::fs::create_dir_all(root.path().join("usr/local/bin")).unwrap();
+    succeed(
+        Command::new("strip").arg(BINARY).arg("-o").arg(root.path().join("usr/local/bin/slackwater")),
+        "",
+    );
+    let libraries = succeed(Command::new("ldd").arg(BINARY), "");
+    succeed(
+        Command::new("cp")
+            .args(["-L", "--parents"])
+            .args(libraries.split_whitespace().filter(|word| word.starts_with('/')))
+            .arg(root.path()),
+        "",
+    );
+    root
+}
+
+/// The cluster has a network of its own, so this test runs itself again in there.
+#[tokio::test]
+#[ignore = "needs root and Kubernetes, which .ci/run installs"]
+async fn a_job_in_real_pods_survives_an_eviction_and_leaves_nothing() {
+    let Some(state) = std::env::var_os("NODE_STATE") else {
+        let (image, name) = (image_files(), std::thread::current().name().unwrap().to_owned());
+        let mut again = script("with-node.sh");
+        again.arg(image.path()).arg(std::env::current_exe().unwrap()).args(["--ignored", "--exact", &name]);
+        return assert!(succeed(&mut again, "").contains("1 passed"));
+    };
+    let kube = Kube::around_this_process(Path::new(&state)).await;
+    let app = kube.app(&[]).await;
+    let mut group = pod_group(json!({ "max_parallelism": 3 }));
+    let gate = Gate::new(&app, "gate");
+    let (dir, spec) = (app.path("gate"), &mut group["launcher"]["pod_template"]["spec"]);
+    spec["volumes"] = json!([{ "name": "gate", "hostPath": { "path": dir } }]);
+    spec["containers"][0]["volumeMounts"] = json!([{ "name": "gate", "mountPath": dir }]);
+    group["launcher"]["image"] = json!("localhost/missing:1");
+    app.put("/groups/g", group).await.expect(201);
+
+    let stages = json!([
+        { "name": "make", "command": ["seq", "{index}000"], "count": 12 },
+        { "name": "count", "command": gate.command("wc -l"), "inputs": [{ "stage": "make", "mode": "each" }] },
+    ]);
+    let job = app.submit(json!({ "stages": stages })).await;
+    launch_error(&app, "the executor cannot get the image localhost/missing:1").await;
+    app.patch("/groups/g", json!({ "launcher": { "image": "localhost/executor:1" } })).await.expect(200);
+    until("three pods are in the second stage", async || {
+        app.read(&job).await["stages"][1]["tasks"]["running"] == 3
+    })
+    .await;
+    let holder = app
+        .list("/executors?state=active")
+        .await
+        .into_iter()
+        .max_by_key(|executor| executor["partitions"].as_u64())
+        .unwrap();
+    assert!(holder["running"] == 1 && holder["partitions"].as_u64() >= Some(4), "{holder}");
+    assert_eq!(holder["host"], "127.0.0.1");
+
+    let evicted = format!("/executors/{}", text(&holder["id"]));
+    let eviction =
+        json!({ "apiVersion": "policy/v1", "kind": "Eviction", "metadata": { "name": pod_of(&evicted) } });
+    let path = format!("/api/v1/namespaces/{NAMESPACE}/pods/{}/eviction", pod_of(&evicted));
+    kube.feed(&["create", "--raw", &path, "--filename", "-"], &eviction.to_string());
+    let says = async || text(&app.read(&evicted).await["explanation"]).to_owned();
+    until("it has handed off its data, and only waits for its task", async || {
+        says().await.ends_with("it waits for 1 task to finish. It was evicted.")
+    })
+    .await;
+    gate.open();
+
+    assert_eq!(app.result(&job).await, String::from_iter((0..12).map(|index| format!("{}\n", index * 1000))));
+    assert_eq!(app.outcomes(&job).await, json!(vec![["succeeded"]; 24]));
+    assert_eq!(
+        app.reaches(&evicted, "gone").await["explanation"],
+        "Removed because it was drained; it was evicted."
+    );
+    app.delete(&format!("{job}/data")).await.expect(202);
+    app.settles_at(0).await;
+    kube.is_emptied().await;
+
+    // What a real kubelet says of an exit.
+    let own =
+        json!([{ "imagePullPolicy": "Never", "command": ["sh", "-c", "echo no such model >&2; exit 3"] }]);
+    let broken = json!({ "launcher": { "pod_template": { "spec": { "containers": own } } }, "dynamic_allocation": { "min_parallelism": 1 } });
+    app.patch("/groups/g", broken).await.expect(200);
+    launch_error(&app, "the executor exited with code 3: no such model").await;
+}
