@@ -1,5 +1,6 @@
 # One server with local executors, and its Postgres.
 #   POSTGRES_PASSWORD=… SLACKWATER_ADMIN_TOKEN=… docker compose -f deploy/compose.yaml up
+# Then sign in at http://127.0.0.1:7420 with that token, and create a local group named default.
 name: slackwater
 services:
   postgres:

@@ -108,7 +108,7 @@ async fn main() -> ExitCode {
         if matches!(command, Command::Demo(_)) {
             "warn"
         } else {
-            "warn,slackwater=info,sqlx=off,kube_client=off"
+            "warn,slackwater=info,sqlx=off,kube_client=off,kube_runtime=error"
         },
     );
     raise_open_file_limit();

@@ -100,7 +100,7 @@ fn check_that_nobody_was_wronged(cluster: &Cluster, unharmed: &[&Value], release
         let blame = format!("was lost: executor {} ", text(&executor["name"]));
         let loss = releases.iter().find(|event| text(&event["message"]).contains(&blame));
         cluster.promise(3, loss.is_none(), || {
-            format!("data went with an executor that nothing was done to: {}", loss.unwrap())
+            format!("data went with an executor that nothing was done to: {}", loss.unwrap()["message"])
         });
     }
 }

@@ -95,6 +95,34 @@ async fn a_pod_that_never_starts_says_why_and_is_removed_at_its_boot_timeout() {
 
 #[tokio::test]
 #[ignore = "needs Kubernetes, which .ci/run installs"]
+async fn a_node_that_stops_answering_shows_on_its_executor_until_it_is_back() {
+    let (kube, app) = start(json!({ "min_parallelism": 1, "max_parallelism": 1 })).await;
+    let executor = boot(&kube, &app).await;
+    for (ready, is_shown) in [("False", true), ("True", false)] {
+        let conditions =
+            json!([{ "type": "Ready", "status": ready }, { "type": "ContainersReady", "status": "True" }]);
+        let patch = json!({ "status": { "phase": "Running", "conditions": conditions } }).to_string();
+        let pod = pod_of(&executor.path);
+        kube.kubectl(&[
+            "patch",
+            "pod",
+            &pod,
+            "--subresource",
+            "status",
+            "--type",
+            "merge",
+            "--patch",
+            &patch,
+        ]);
+        until("the explanation follows the node", async || {
+            text(&app.read(&executor.path).await["explanation"]).contains("has stopped answering") == is_shown
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Kubernetes, which .ci/run installs"]
 async fn how_a_pod_ended_stays_on_its_executor_and_its_attempts() {
     let (kube, app) =
         start(json!({ "max_parallelism": 1, "spare_executors": 1, "executor_idle_timeout": "1h" })).await;

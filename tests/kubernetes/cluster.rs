@@ -149,7 +149,10 @@ pub fn pod_of(executor: &str) -> String {
 
 /// A group that scales quickly. Its pods are on the node's network, where the server's loopback address is.
 pub fn pod_group(allocation: Value) -> Value {
-    let template = json!({ "spec": { "hostNetwork": true, "dnsPolicy": "Default", "containers": [{ "imagePullPolicy": "Never" }] } });
+    // This machine's disk may be fuller than a node's would be.
+    let container = json!({ "imagePullPolicy": "Never", "env": [{ "name": "SLACKWATER_DISK_RESERVE", "value": "128MiB" }] });
+    let template =
+        json!({ "spec": { "hostNetwork": true, "dnsPolicy": "Default", "containers": [container] } });
     let mut group = local_group(allocation);
     group["launcher"] =
         json!({ "kind": "kubernetes", "image": "localhost/executor:1", "pod_template": template });

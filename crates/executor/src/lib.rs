@@ -6,6 +6,7 @@ mod hand_off;
 mod inputs;
 mod link;
 mod process;
+mod reserve;
 mod shelf;
 mod task;
 mod tether;
@@ -14,7 +15,7 @@ mod work_dir;
 use std::{net::SocketAddr, path::PathBuf, sync::Arc};
 
 use anyhow::{Context as _, bail};
-use bytesize::ByteSize;
+pub use reserve::Reserve;
 use slackwater_client::fetch::Fetcher;
 use slackwater_model::{Duration, JobSpec, Lifetime, Registered, Registration};
 pub use tether::Tether;
@@ -56,9 +57,9 @@ pub struct Options {
     #[arg(long, env = "SLACKWATER_DATA_URL", value_name = "URL")]
     pub data_url: Option<String>,
 
-    /// Disk space to leave free
+    /// Disk space to leave free, as a size or a percentage
     #[arg(long, env = "SLACKWATER_DISK_RESERVE", default_value = "128MiB", value_name = "SIZE")]
-    pub disk_reserve: ByteSize,
+    pub disk_reserve: Reserve,
 
     /// How long it has to finish its tasks and hand over its data after SIGTERM
     #[arg(long, env = "SLACKWATER_LEAVE_WITHIN", default_value = "15min", value_name = "DURATION")]
@@ -104,7 +105,7 @@ pub async fn run(url: &str, token: &str, options: Options) -> anyhow::Result<()>
     tracing::info!(executor = %registered.id, group = options.group, slots = registration.slots, "registered");
 
     let (news, inbox) = mpsc::unbounded_channel();
-    let shelf = Arc::new(Shelf::new(work_dir.subdirectory("partitions")?, options.disk_reserve.as_u64()));
+    let shelf = Arc::new(Shelf::new(work_dir.subdirectory("partitions")?, options.disk_reserve));
     tokio::spawn(data_server::serve(listener, shelf.clone(), registered.data_key.clone(), news.clone()));
     let context = Context {
         link: link.with_token(&registered.token),

@@ -11,23 +11,24 @@ use std::{
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use bytesize::ByteSize;
 use sha2::{Digest, Sha256};
 use slackwater_model::{AttemptId, Checksum, DatasetId, Output, PartitionCopy};
 use tokio::io::AsyncWriteExt;
+
+use crate::Reserve;
 
 /// How much may be written between two looks at the free space.
 const CHECK_DISK_EVERY_BYTES: u64 = 4 << 20;
 
 pub(crate) struct Shelf {
     dir: PathBuf,
-    reserve_bytes: u64,
+    reserve: Reserve,
     by_file_name: Mutex<HashMap<String, PartitionCopy>>,
 }
 
 impl Shelf {
-    pub fn new(dir: PathBuf, reserve_bytes: u64) -> Self {
-        Self { dir, reserve_bytes, by_file_name: Mutex::default() }
+    pub fn new(dir: PathBuf, reserve: Reserve) -> Self {
+        Self { dir, reserve, by_file_name: Mutex::default() }
     }
 
     fn copies(&self) -> MutexGuard<'_, HashMap<String, PartitionCopy>> {
@@ -41,8 +42,9 @@ impl Shelf {
     /// What may still be written without touching the reserve.
     pub fn free_bytes(&self) -> io::Result<u64> {
         let disk = nix::sys::statvfs::statvfs(&self.dir)?;
-        let free = u128::from(disk.blocks_available()) * u128::from(disk.fragment_size());
-        Ok(u64::try_from(free).unwrap_or(u64::MAX).saturating_sub(self.reserve_bytes))
+        let bytes =
+            |blocks| u64::try_from(u128::from(blocks) * u128::from(disk.fragment_size())).unwrap_or(u64::MAX);
+        Ok(bytes(disk.blocks_available()).saturating_sub(self.reserve.bytes_of(bytes(disk.blocks()))))
     }
 
     pub fn publish(&self, finished_draft: &Path, copy: PartitionCopy) -> io::Result<()> {
@@ -148,10 +150,7 @@ impl<'a> Draft<'a> {
         if self.bytes >= self.check_disk_at {
             let free = self.shelf.free_bytes()?;
             if free < chunk.len() as u64 {
-                let message = format!(
-                    "the disk is full, but for its reserve of {}",
-                    ByteSize(self.shelf.reserve_bytes)
-                );
+                let message = format!("the disk is full, but for its reserve of {}", self.shelf.reserve);
                 return Err(io::Error::new(io::ErrorKind::StorageFull, message));
             }
             self.check_disk_at = self.bytes + free.min(CHECK_DISK_EVERY_BYTES);

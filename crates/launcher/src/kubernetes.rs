@@ -25,7 +25,7 @@ use serde_json::{Value, json};
 use slackwater_model::ExecutorId;
 use tokio::{
     sync::{OnceCell, Semaphore, mpsc::UnboundedSender},
-    time::timeout,
+    time::{sleep, timeout},
 };
 use watch::Watch;
 
@@ -34,6 +34,8 @@ use crate::{Error, Launch, Launcher, Report};
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 /// Enough to keep an API server busy, and far below what makes it turn clients away.
 const CALLS_AT_ONCE: usize = 16;
+const CONFLICTS: u32 = 8;
+const CONFLICT_PAUSE: Duration = Duration::from_millis(50);
 /// By the time it is stopped it has nothing to save, and only needs to end its tasks.
 const STOP_GRACE_SECONDS: u32 = 5;
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
@@ -70,6 +72,16 @@ impl Cluster {
         };
         let mut namespaces = self.namespaces.lock().unwrap_or_else(PoisonError::into_inner);
         Ok(namespaces.entry(name.to_owned()).or_insert_with(start).clone())
+    }
+
+    /// Gives up on the namespaces that cannot be listed, but for these. Otherwise a mistyped one is asked for ever.
+    pub fn forget_failing_except(&self, in_use: &[String]) {
+        let Some(client) = self.client.get() else { return };
+        let is_in_use = |name: &str| {
+            in_use.iter().any(|used| used == name || (used.is_empty() && name == client.default_namespace()))
+        };
+        let mut namespaces = self.namespaces.lock().unwrap_or_else(PoisonError::into_inner);
+        namespaces.retain(|name, launcher| is_in_use(name) || !launcher.watch.cannot_list());
     }
 
     pub fn is_in_use(&self) -> bool {
@@ -116,26 +128,37 @@ impl PodLauncher {
         let annotations = json!({ manifest::SAFE_TO_EVICT: is_safe_to_evict.to_string() });
         let patch = Patch::Merge(json!({ "metadata": { "annotations": annotations } }));
         let (name, params) = (manifest::name(executor), PatchParams::default());
-        self.call("mark the pod", "NotFound", self.pods.patch_metadata(&name, &params, &patch))
+        let _turn = self.calls.acquire().await;
+        self.call("mark the pod", "NotFound", || self.pods.patch_metadata(&name, &params, &patch))
             .await
             .map(drop)
     }
 
     /// `None` if Kubernetes refuses it for the reason `expected`.
-    async fn call<T>(
+    async fn call<T, Answer: Future<Output = kube::Result<T>>>(
         &self,
         action: &str,
         expected: &str,
-        call: impl Future<Output = kube::Result<T>>,
+        call: impl Fn() -> Answer,
     ) -> Result<Option<T>, Error> {
-        let _turn = self.calls.acquire().await;
-        match timeout(CALL_TIMEOUT, call).await {
-            Ok(Ok(answer)) => Ok(Some(answer)),
-            Ok(Err(kube::Error::Api(refusal))) if refusal.reason == expected => Ok(None),
-            Ok(Err(error)) => Err(Error(sighting::refusal(action, &self.namespace, &error))),
-            Err(_) => {
-                Err(Error(format!("cannot {action}: Kubernetes did not answer within {CALL_TIMEOUT:?}")))
-            }
+        let mut conflicts = 0;
+        loop {
+            return match timeout(CALL_TIMEOUT, call()).await {
+                Ok(Ok(answer)) => Ok(Some(answer)),
+                Ok(Err(kube::Error::Api(refusal))) if refusal.reason == expected => Ok(None),
+                // Creations under one quota race to update it, even when it has room.
+                Ok(Err(kube::Error::Api(refusal)))
+                    if refusal.reason == "Conflict" && conflicts < CONFLICTS =>
+                {
+                    conflicts += 1;
+                    sleep(CONFLICT_PAUSE * conflicts).await;
+                    continue;
+                }
+                Ok(Err(error)) => Err(Error(sighting::refusal(action, &self.namespace, &error))),
+                Err(_) => {
+                    Err(Error(format!("cannot {action}: Kubernetes did not answer within {CALL_TIMEOUT:?}")))
+                }
+            };
         }
     }
 
@@ -151,7 +174,8 @@ impl PodLauncher {
     }
 
     async fn own_pod(&self, executor: ExecutorId) -> Result<Option<Pod>, Error> {
-        let pod = self.call("read the pod", "NotFound", self.pods.get(&manifest::name(executor))).await?;
+        let name = manifest::name(executor);
+        let pod = self.call("read the pod", "NotFound", || self.pods.get(&name)).await?;
         Ok(pod.filter(|pod| pod.labels().get(manifest::INSTALLATION) == Some(&self.installation)))
     }
 }
@@ -160,10 +184,12 @@ impl PodLauncher {
 impl Launcher for PodLauncher {
     async fn launch(&self, launch: Launch) -> Result<(), Error> {
         let pod = manifest::pod(&launch, &self.installation)?;
+        // One turn for the pod and its Secret, so that in a burst no pod waits for all the others.
+        let _turn = self.calls.acquire().await;
         // Looked for first if the watch knows it, since a full quota refuses even a pod that exists.
         let created = match self.watch.is_safe_to_evict(launch.executor) {
             Some(_) => Ok(None),
-            None => self.call("create the pod", "AlreadyExists", self.create(&pod)).await,
+            None => self.call("create the pod", "AlreadyExists", || self.create(&pod)).await,
         };
         let pod = match created {
             Ok(Some(pod)) => pod,
@@ -179,25 +205,26 @@ impl Launcher for PodLauncher {
         // After the pod, which owns it: so Kubernetes removes it with the pod, whatever becomes of this server.
         let (secrets, params) =
             (Api::<Secret>::namespaced(self.client.clone(), &self.namespace), PostParams::default());
-        self.call(
-            "create the pod's Secret",
-            "AlreadyExists",
-            secrets.create(&params, &manifest::secret(&launch, &pod)),
-        )
-        .await
-        .map(drop)
+        let secret = manifest::secret(&launch, &pod);
+        self.call("create the pod's Secret", "AlreadyExists", || secrets.create(&params, &secret))
+            .await
+            .map(drop)
     }
 
     async fn stop(&self, executor: ExecutorId) -> Result<(), Error> {
+        let turn = self.calls.acquire().await;
         let Some(pod) = self.own_pod(executor).await? else { return Ok(()) };
         let params = DeleteParams {
             grace_period_seconds: Some(STOP_GRACE_SECONDS),
             preconditions: Some(Preconditions { uid: pod.uid(), resource_version: None }),
             ..DeleteParams::default()
         };
-        self.call("delete the pod", "NotFound", self.pods.delete(&pod.name_any(), &params)).await?;
+        let name = pod.name_any();
+        self.call("delete the pod", "NotFound", || self.pods.delete(&name, &params)).await?;
+        drop(turn);
         // The watch only says when to look; it may be behind.
         let _ = timeout(STOP_TIMEOUT, self.watch.until_gone(executor)).await;
+        let _turn = self.calls.acquire().await;
         match self.own_pod(executor).await? {
             Some(pod) => {
                 Err(Error(format!("pod {} is still terminating; its node may be down", pod.name_any())))

@@ -47,6 +47,9 @@ pub struct Report {
 pub enum News {
     /// It cannot start as things stand, but may yet.
     Stuck(String),
+    /// Its machine has stopped answering, so its end would go unseen.
+    OutOfTouch,
+    BackInTouch,
     /// It will be killed after this time.
     Leaving(String, Duration),
     Ended(String),

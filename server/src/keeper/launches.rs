@@ -87,11 +87,16 @@ impl Launches {
             (self.dispatch.clone(), self.launchers.clone(), CancellationToken::new());
         let (is_own, guard) = (record.launched_by == Some(self.host), called_off.clone().drop_guard());
         let task = tokio::spawn(async move {
-            if !is_own && called_off.run_until_cancelled(sleep(HEAD_START.to_std())).await.is_none() {
+            if is_own {
+                if let Err(Error(error)) = launchers.launch(namespace.as_deref(), launch).await {
+                    dispatch.record(group, move |ledger| ledger.launch_failed(executor, &error)).await;
+                }
                 return;
             }
-            if let Err(Error(error)) = launchers.launch(namespace.as_deref(), launch).await {
-                dispatch.record(group, move |ledger| ledger.launch_failed(executor, &error)).await;
+            // A failure here says nothing of a pod that the other replica has made, so it is not recorded.
+            while called_off.run_until_cancelled(sleep(HEAD_START.to_std())).await.is_some() {
+                let Err(error) = launchers.launch(namespace.as_deref(), launch.clone()).await else { break };
+                tracing::warn!(%executor, %error, "cannot make sure of another replica's launch");
             }
         });
         Work::Launch { task: AbortOnDropHandle::new(task), _guard: Some(guard) }

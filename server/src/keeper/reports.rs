@@ -38,6 +38,8 @@ impl Chore for RecordReports {
             self.background.spawn(async move {
                 let record = dispatch.record(found.group_id, move |ledger| match &news {
                     News::Stuck(why) => ledger.is_stuck(executor, why),
+                    News::OutOfTouch => ledger.set_out_of_touch(executor, true),
+                    News::BackInTouch => ledger.set_out_of_touch(executor, false),
                     News::Leaving(why, time_left) => ledger.is_being_removed(executor, why, *time_left),
                     News::Ended(how) => ledger.exited(executor, how),
                 });

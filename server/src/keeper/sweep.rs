@@ -23,6 +23,7 @@ impl Chore for Sweep {
     async fn step(&mut self) -> anyhow::Result<Duration> {
         let namespaces =
             if self.launchers.allows("kubernetes") { self.store.namespaces().await? } else { Vec::new() };
+        self.launchers.cluster.forget_failing_except(&namespaces);
         let places = [None].into_iter().chain(namespaces.into_iter().map(Some));
         let outcomes = join_all(places.map(|namespace| self.sweep(namespace))).await;
         outcomes.into_iter().collect::<anyhow::Result<()>>().map(|()| self.every)

@@ -18,6 +18,8 @@ const NAME_PREFIX: &str = "slackwater-";
 const DATA_PORT: u16 = 7421;
 const WORK_VOLUME: &str = "work";
 const WORK_DIR: &str = "/work";
+/// By default a kubelet evicts pods, with no time to drain, once less than 15% of its disk is free.
+const DISK_RESERVE: &str = "16%";
 /// What a pod's grace period has beyond its drain, to end its tasks and say so.
 const EXIT_SECONDS: u64 = 5;
 
@@ -108,6 +110,7 @@ fn container(own: Value, launch: &Launch, image: &str, port: u16, grace_seconds:
         value("LISTEN", json!(format!("$(SLACKWATER_POD_IP):{port}"))),
         field("HOST", "spec.nodeName"),
         value("WORK_DIR", json!(work_dir)),
+        value("DISK_RESERVE", json!(DISK_RESERVE)),
         value("LEAVE_WITHIN", json!(time_to_leave(grace_seconds))),
         value("GIVE_UP_AFTER", json!(limits::OUTAGE)),
     ];

@@ -29,6 +29,11 @@ pub(super) fn news(pod: &Pod, is_deleted: bool) -> Option<News> {
     if is_terminating {
         return removal.map(|why| News::Leaving(why, manifest::time_to_leave(grace_seconds)));
     }
+    // A kubelet gives a reason. Without one it is the control plane's word that the node is silent.
+    let is_disowned = condition(pod, "Ready", "False").is_some_and(|ready| ready.reason.is_none());
+    if is_disowned && condition(pod, "ContainersReady", "True").is_some() {
+        return Some(News::OutOfTouch);
+    }
     obstacle(pod).map(News::Stuck)
 }
 

@@ -62,6 +62,10 @@ impl Watch {
         self.known.borrow().pods.get(&executor).map(|seen| seen.is_safe_to_evict)
     }
 
+    pub fn cannot_list(&self) -> bool {
+        matches!(self.known.borrow().listing, Some(Err(_)))
+    }
+
     pub async fn until_gone(&self, executor: ExecutorId) {
         // The sender lives as long as this does.
         let _ = self
@@ -107,9 +111,9 @@ impl Known {
         seen.is_in_doubt = false;
         seen.is_safe_to_evict =
             pod.annotations().get(manifest::SAFE_TO_EVICT).is_some_and(|value| value == "true");
-        if let Some(news) =
-            sighting::news(pod, is_deleted).filter(|news| seen.reported.as_ref() != Some(news))
-        {
+        let is_back = seen.reported == Some(News::OutOfTouch);
+        let news = sighting::news(pod, is_deleted).or(is_back.then_some(News::BackInTouch));
+        if let Some(news) = news.filter(|news| seen.reported.as_ref() != Some(news)) {
             report(executor, seen.reported.insert(news).clone());
         }
         if is_deleted {

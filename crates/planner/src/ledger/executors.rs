@@ -204,7 +204,10 @@ impl Ledger {
             return;
         }
         let error = text::clean_head(error, limits::ERROR_BYTES);
-        self.changes.tallies.push(Tally::LaunchFailed);
+        // One that was stuck has been counted.
+        if self.executors[&id].record.launcher_note.is_none() {
+            self.changes.tallies.push(Tally::LaunchFailed);
+        }
         let (in_a_row, retry_at) = match self.group.memory.launch_failure.take() {
             // Executors that were launched together fail together, and count once.
             Some(failure) if failure.retry_at > self.now => (failure.in_a_row, failure.retry_at),

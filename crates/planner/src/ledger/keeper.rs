@@ -60,11 +60,14 @@ impl Ledger {
             return;
         }
         let since = Some(self.now - doubt);
-        let serving = || self.executors().filter(|executor| executor.state.is_serving());
+        // Where the launcher has seen trouble, the silence has a likelier cause.
+        let is_excused =
+            |record: &ExecutorRecord| record.state.is_serving() && record.launcher_note.is_none();
+        let serving = || self.executors().filter(|executor| is_excused(executor));
         // A lone external one is no evidence. Of a launched one the launcher would tell if it had died.
         let is_telling = serving().count() > 1 || serving().any(|executor| executor.launched_by.is_some());
         if is_telling && serving().all(|executor| executor.heartbeat_at <= since) {
-            for id in self.executors.keys_where(|executor| executor.record.state.is_serving()) {
+            for id in self.executors.keys_where(|executor| is_excused(&executor.record)) {
                 self.executors.edit(&id).record.heartbeat_at = since;
             }
         }

@@ -63,6 +63,11 @@ impl Round<'_> {
         let at_once = ((launched.len() + under_way.len()) / REPLACED_AT_ONCE_DIVISOR).max(1);
         let mut allowed = at_once.saturating_sub(under_way.len());
         let mut capacity = self.capacity();
+        // Working executors only make way as their successors come up, or a bad image would empty the group.
+        let unproven = match self.plan.memory.launch_failure {
+            Some(_) => usize::MAX,
+            None => self.positions(|e| e.state == ExecutorState::Booting && !e.is_outdated).len(),
+        };
 
         for position in launched {
             let executor = &self.snapshot.executors[position];
@@ -76,7 +81,7 @@ impl Round<'_> {
             let slots = u64::from(executor.slots);
             if executor.state == ExecutorState::Booting {
                 self.stop(position, ending(cause).0, why);
-            } else if allowed > 0 {
+            } else if allowed > if cause == DrainCause::Replaced { unproven } else { 0 } {
                 allowed -= 1;
                 self.drain(position, Drain { cause, deadline: None }, why.to_owned());
             } else {

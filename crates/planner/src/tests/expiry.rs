@@ -23,6 +23,22 @@ fn executors_that_fall_silent_together_with_everyone_else_are_waited_for_up_to_a
 }
 
 #[test]
+fn silence_is_not_excused_on_a_node_that_has_stopped_answering() {
+    let first_is = |states: &'static [bool]| {
+        move |ledger: &mut Ledger| {
+            let first = ledger.executors().filter(|e| e.state.is_serving()).map(|e| e.id).min();
+            if let Some(first) =
+                first.filter(|_| ledger.executors().filter(|e| e.state.is_serving()).count() == 3)
+            {
+                states.iter().for_each(|is_out_of_touch| ledger.set_out_of_touch(first, *is_out_of_touch));
+            }
+            ledger.note_no_requests(Duration::from_mins(1));
+        }
+    };
+    assert_eq!([survivors(3, first_is(&[true])), survivors(3, first_is(&[true, false]))], [2, 3]);
+}
+
+#[test]
 fn nobody_expires_while_syncs_wait_in_the_queue() {
     assert_eq!(survivors(1, Ledger::note_backlog_of_syncs), 1);
 }

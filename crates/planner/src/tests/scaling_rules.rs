@@ -102,6 +102,22 @@ fn outdated_executors_are_replaced_a_few_at_a_time_despite_demand() {
 }
 
 #[test]
+fn replacing_waits_while_successors_boot_or_fail() {
+    let outdated: Vec<_> =
+        idle(1..=6).into_iter().map(|e| ExecutorView { is_outdated: true, running: 1, ..e }).collect();
+    let beside_two = |state| {
+        let successors = idle(7..=8).into_iter().map(|e| ExecutorView { state, ..e });
+        drained(&first_round(outdated.iter().cloned().chain(successors).collect(), 50, 0)).len()
+    };
+    assert_eq!([ExecutorState::Booting, ExecutorState::Active].map(beside_two), [0, 2]);
+    let launch_failure = Some(LaunchFailure { error: "no image".into(), in_a_row: 1, retry_at: at(2000) });
+    assert_eq!(
+        drained(&round(outdated, 50, KeeperMemory { launch_failure, ..KeeperMemory::default() }, 0)),
+        []
+    );
+}
+
+#[test]
 fn a_lower_maximum_drains_only_the_excess() {
     let busy: Vec<_> = idle(1..=9).into_iter().map(|e| ExecutorView { running: 1, ..e }).collect();
     let plan = round(busy, 5, KeeperMemory { must_fit_maximum: true, ..KeeperMemory::default() }, 0);
