@@ -164,7 +164,7 @@ mod tests {
         let faults = |launcher| faults_of::<GroupSpec>(json!({ "launcher": launcher }));
         assert_eq!(
             faults(json!({ "kind": "ssh", "host": "a" })),
-            ["launcher.kind: must be one of local, external"]
+            ["launcher.kind: must be one of local, kubernetes, external"]
         );
         assert_eq!(faults(json!({})), ["launcher.kind: is required"]);
         assert_eq!(faults(json!("local")), ["launcher: must be an object"]);
