@@ -52,6 +52,8 @@ async fn measure(server: &Server) -> anyhow::Result<()> {
             ..Registration::default()
         };
         executors.spawn(finish_everything(client.clone(), registration));
+        // All at once would be more requests than the server takes, and these executors do not retry.
+        tokio::time::sleep(Duration::from_millis(2)).await;
     }
     let small = job(10, true);
     stream::iter(0..SMALL_JOBS)

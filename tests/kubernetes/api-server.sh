@@ -89,8 +89,11 @@ install() {
 # Its state is thrown away or is etcd's to keep, so nothing needs a graceful end.
 stop() {
   alive "$1" || return 0
-  kill -KILL "$(<"$state/$1.pid")" 2>/dev/null || true
-  for _ in {1..50}; do alive "$1" || break; sleep 0.1; done
+  local pid
+  pid=$(<"$state/$1.pid")
+  kill -KILL "$pid" 2>/dev/null || true
+  # Its ports stay open until its last thread has ended.
+  for _ in {1..100}; do grep -qsE '^State:\s[^Z]' "/proc/$pid"/task/*/status || break; sleep 0.1; done
 }
 
 down() {
