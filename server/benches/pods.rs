@@ -22,10 +22,11 @@ const RUNS: usize = 3;
 const KILL_AFTER: Duration = Duration::from_secs(1);
 /// Longer than another replica waits before it makes sure.
 const SETTLE: Duration = Duration::from_secs(8);
+const GIVE_UP_AFTER: Duration = Duration::from_secs(30);
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
-    for is_killed in [false, true] {
+    for is_killed in [true, false] {
         for _ in 0..RUNS {
             let dir = tempfile::tempdir()?;
             let state = dir.path().join("state");
@@ -57,7 +58,10 @@ async fn measure(state: &Path, is_killed: bool) -> anyhow::Result<()> {
 
     let (kubectl, started_at) = (Path::new(script(state, "install")?.trim()).join("kubectl"), Instant::now());
     first.client.submit(&JobSpec::new("g", vec![stage])).await?;
-    let created = |resource: &str| count_created(&kubectl, &kubeconfig, resource);
+    let get = |what: &[&str]| {
+        output(Command::new(&kubectl).arg("--kubeconfig").arg(&kubeconfig).arg("get").args(what))
+    };
+    let created = |resource: &str| get(&[resource, "--no-headers"]).map(|list| list.lines().count() as u32);
     let mut before_the_kill = String::new();
     if is_killed {
         sleep(KILL_AFTER).await;
@@ -65,30 +69,28 @@ async fn measure(state: &Path, is_killed: bool) -> anyhow::Result<()> {
         before_the_kill = format!(", {} of them before the kill", created("pods")?);
     }
     while created("secrets")? < PODS {
+        ensure!(
+            started_at.elapsed() < GIVE_UP_AFTER,
+            "only {} pods and {} Secrets",
+            created("pods")?,
+            created("secrets")?
+        );
         sleep(Duration::from_millis(400)).await;
     }
     let elapsed = started_at.elapsed();
     sleep(SETTLE).await;
     let (pods, executors) = (created("pods")?, other.client.executors("g").await?.len());
     ensure!(pods == PODS && executors == PODS as usize, "{pods} pods were created for {executors} executors");
+    // A name is taken while its pod exists, so one can only be made twice if it is deleted in between.
+    let is_deletion = |line: &str| {
+        ["apiserver_request_total{", "resource=\"pods\"", "verb=\"DELETE\""]
+            .iter()
+            .all(|part| line.contains(part))
+    };
+    ensure!(!get(&["--raw", "/metrics"])?.lines().any(is_deletion), "a pod was deleted");
     println!("{PODS} pods and their Secrets in {elapsed:.1?}{before_the_kill}");
     drop(first);
     other.stop().await
-}
-
-/// By the API server's own count, in which a pod that was made, deleted and made again would show twice.
-fn count_created(kubectl: &Path, kubeconfig: &Path, resource: &str) -> anyhow::Result<u32> {
-    let metrics =
-        output(Command::new(kubectl).arg("--kubeconfig").arg(kubeconfig).args(["get", "--raw", "/metrics"]))?;
-    let is_wanted = |line: &&str| {
-        line.starts_with("apiserver_request_total{code=\"201\"")
-            && line.contains(&format!("resource=\"{resource}\""))
-    };
-    Ok(metrics
-        .lines()
-        .filter(is_wanted)
-        .filter_map(|line| line.rsplit(' ').next()?.parse::<u32>().ok())
-        .sum())
 }
 
 fn script(state: &Path, verb: &str) -> anyhow::Result<String> {
