@@ -13,14 +13,14 @@ test("a group is created, grows for a job, has a busy executor drained, and is e
   await signIn(page);
 
   await follow("New group");
-  await page.getByLabel("Name").fill("etl");
+  await page.getByLabel("Name", { exact: true }).fill("etl");
   await page.getByLabel("Maximum slots").fill("2");
   await page.getByText("Timing").click();
   await page.getByLabel("Idle timeout", { exact: true }).fill("5s");
   refusals.push(/422/);
   await press("Create");
   await expect(page.getByLabel("Idle timeout", { exact: true })).toHaveAccessibleDescription(/must be at least 30s/);
-  await expect(page.getByLabel("Name")).toHaveValue("etl");
+  await expect(page.getByLabel("Name", { exact: true })).toHaveValue("etl");
   await page.getByLabel("Idle timeout", { exact: true }).fill("10min");
   await press("Create");
   await expect(page.locator("#why")).toContainText("0 slots for 0 tasks");
@@ -67,7 +67,7 @@ test.describe("without JavaScript", () => {
   test("forms and confirmations still work", async ({ page, server }) => {
     await signIn(page);
     await page.getByRole("link", { name: "New group" }).click();
-    await page.getByLabel("Name").fill("plain");
+    await page.getByLabel("Name", { exact: true }).fill("plain");
     await page.getByRole("button", { name: "Create" }).click();
     await page.getByRole("link", { name: "Pause" }).click();
     await page.getByRole("button", { name: "Pause" }).click();

@@ -93,7 +93,7 @@ test("filled pages are accessible and fit", async ({ page, server, refusals }) =
   await inspect(page, "form-edit-group");
 
   await page.goto("/new/token");
-  await page.getByLabel("Name").fill("wallboard");
+  await page.getByLabel("Name", { exact: true }).fill("wallboard");
   await page.getByRole("button", { name: "Create" }).click();
   await inspect(page, "token-created");
 });
