@@ -30,18 +30,12 @@ async fn boot(kube: &Kube, app: &Api) -> Scripted {
 
 fn set_status(kube: &Kube, executor: &str, phase: &str, state: Value) {
     let container = json!({ "name": "executor", "image": "localhost/executor:1", "imageID": "", "ready": false, "restartCount": 0, "state": state });
-    let patch = json!({ "status": { "phase": phase, "containerStatuses": [container] } }).to_string();
-    kube.kubectl(&[
-        "patch",
-        "pod",
-        &pod_of(executor),
-        "--subresource",
-        "status",
-        "--type",
-        "merge",
-        "--patch",
-        &patch,
-    ]);
+    patch_status(kube, executor, json!({ "phase": phase, "containerStatuses": [container] }));
+}
+
+fn patch_status(kube: &Kube, executor: &str, status: Value) {
+    let (pod, patch) = (pod_of(executor), json!({ "status": status }).to_string());
+    kube.kubectl(&["patch", "pod", &pod, "--subresource=status", "--type=merge", "--patch", &patch]);
 }
 
 #[tokio::test]
@@ -101,19 +95,7 @@ async fn a_node_that_stops_answering_shows_on_its_executor_until_it_is_back() {
     for (ready, is_shown) in [("False", true), ("True", false)] {
         let conditions =
             json!([{ "type": "Ready", "status": ready }, { "type": "ContainersReady", "status": "True" }]);
-        let patch = json!({ "status": { "phase": "Running", "conditions": conditions } }).to_string();
-        let pod = pod_of(&executor.path);
-        kube.kubectl(&[
-            "patch",
-            "pod",
-            &pod,
-            "--subresource",
-            "status",
-            "--type",
-            "merge",
-            "--patch",
-            &patch,
-        ]);
+        patch_status(&kube, &executor.path, json!({ "phase": "Running", "conditions": conditions }));
         until("the explanation follows the node", async || {
             text(&app.read(&executor.path).await["explanation"]).contains("has stopped answering") == is_shown
         })
