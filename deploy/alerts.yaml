@@ -21,6 +21,24 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Tasks wait in group {{ $labels.group }} while its launches fail. Its page has the cause.
+      - alert: SlackwaterStoreFails
+        expr: max by (group) (slackwater_store_failing) == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: The store of group {{ $labels.group }} fails, so executors stay for their data. Its page has the cause.
+      - alert: SlackwaterDemandProblem
+        expr: max by (group) (slackwater_demand_problems) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: The demand of group {{ $labels.group }} is stale, or its engine has an unsafe setting. Its page has the cause.
+      - alert: SlackwaterExecutorSetAside
+        expr: max by (group) (slackwater_problem_slots) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: An executor of group {{ $labels.group }} keeps failing, or does not serve its data. Its page has the cause.
       - alert: SlackwaterBacklogOld
         expr: max by (group) (slackwater_backlog_age_seconds) > 1800
         for: 5m

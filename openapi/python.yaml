@@ -8,4 +8,5 @@ class_overrides:
   KubernetesLauncherPodTemplateType0: { class_name: PodTemplate, module_name: pod_template }
   LocalLauncherEnvType0: { class_name: LauncherEnv, module_name: launcher_env }
   PatchGroupBody: { class_name: GroupPatch, module_name: group_patch }
+  RetryChangesEnvType0: { class_name: ChangedEnv, module_name: changed_env }
   StageSpecEnvType0: { class_name: StageEnv, module_name: stage_env }

@@ -1,11 +1,17 @@
+mod ahead;
 mod document;
+mod dry_runs;
 mod errors;
 mod fuzzing;
 mod groups;
 mod history;
 mod jobs;
+mod logs;
+mod mending;
 mod metrics;
+mod open_stages;
 mod paging;
+mod partial;
 mod queue;
 mod roles;
 mod sync;

@@ -1,9 +1,19 @@
 //! The command line, as a shell sees it.
 
+#[cfg(target_os = "linux")]
+mod as_xargs;
 mod commands;
 mod files;
+mod forecasts;
+mod job_files;
+mod mending;
+mod operating;
 mod run;
+mod run_flags;
 mod simulate;
+mod stores;
+mod streams;
+mod sweep;
 
 use std::{os::unix::process::ExitStatusExt, process::Command};
 
@@ -51,7 +61,8 @@ impl Outcome {
 impl TestApp {
     /// A script in the test's directory, in which `slackwater` talks to this server.
     fn script(&self, script: &str) -> Command {
-        let programs = std::path::Path::new(BINARY).parent().unwrap();
+        let program = slackwater(&[]);
+        let programs = std::path::Path::new(program.get_program()).parent().unwrap();
         let mut command = Command::new("bash");
         command
             .args(["-o", "pipefail", "-c", script])
@@ -59,6 +70,7 @@ impl TestApp {
             .stdin(std::process::Stdio::null());
         command.env("PATH", format!("{}:{}", programs.display(), std::env::var("PATH").unwrap()));
         command.env("SLACKWATER_URL", &self.url).env("SLACKWATER_TOKEN", ADMIN_TOKEN);
+        command.env("XDG_CACHE_HOME", self.path("cache"));
         command
     }
 

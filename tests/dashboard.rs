@@ -1,6 +1,10 @@
 mod actions;
+mod confirmations;
 mod forms;
 mod pages;
+mod reading;
+mod reasons;
+mod repeats;
 mod safety;
 mod session;
 
@@ -49,4 +53,26 @@ impl Scene {
             .expect(201);
         Browser::signed_in(&self.app, text(&token["token"])).await
     }
+}
+
+/// The group `g`, for executors that a test plays.
+async fn quiet_app() -> TestApp {
+    let app = TestApp::start(&["--heartbeat-timeout", "1h"]).await;
+    app.put("/groups/g", json!({ "launcher": { "kind": "external" } })).await.expect(201);
+    app
+}
+
+fn failure(task: &Value, error: &str) -> Value {
+    json!({ "attempt": task["attempt"], "outcome": "failed", "error": error, "log": "" })
+}
+
+/// Reports `tasks` as done, and returns those that it is given next.
+async fn finish(executor: &mut Scripted, tasks: &[Value]) -> Vec<Value> {
+    let answer =
+        executor.sync(json!({ "finished": Vec::from_iter(tasks.iter().map(Scripted::success)) })).await;
+    answer["start"].as_array().unwrap().clone()
+}
+
+fn said(page: &Reply) -> String {
+    page.texts("#consequences p").join(" ")
 }

@@ -3,6 +3,8 @@ mod disk;
 mod hand_off;
 mod holds;
 mod loss;
+mod ranges;
 mod release;
 mod reported;
 mod retry;
+mod runs;

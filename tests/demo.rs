@@ -50,7 +50,9 @@ async fn the_demos_counts_are_those_of_coreutils_and_it_leaves_nothing() {
         "4 text files",
         "Launching 4 executors",
         "The job succeeded",
-        "Releasing the output of stage rank",
+        "Stored the output of stage rank",
+        "is gone",
+        "from the store, with no executor started",
         "Back at zero",
     ] {
         rest = rest.split_once(step).unwrap_or_else(|| panic!("no {step:?} in order in {told}")).1;

@@ -12,12 +12,17 @@ fn python_env() -> Value {
     json!({ "PYTHONPATH": repository().join("sdk/python"), "PYTHONDONTWRITEBYTECODE": "1", "NO_PROXY": "*" })
 }
 
-async fn run_example(app: &TestApp, program: &str, arguments: &[&str]) -> Process {
-    let mut command = Command::new(program);
-    command.args(arguments).current_dir(repository());
+/// Python, with the SDK on its path.
+pub fn python_command() -> Command {
+    let mut command = Command::new(python());
     command.envs(python_env().as_object().unwrap().iter().map(|(name, value)| (name, text(value))));
+    command
+}
+
+pub async fn run_example(api: &Api, mut command: Command, arguments: &[&str]) -> Process {
+    command.args(arguments).current_dir(repository()).env("NO_PROXY", "*");
     let mut example =
-        Process::spawn(command.env("SLACKWATER_URL", &app.url).env("SLACKWATER_TOKEN", ADMIN_TOKEN));
+        Process::spawn(command.env("SLACKWATER_URL", &api.url).env("SLACKWATER_TOKEN", &api.token));
     example.exit().await;
     example
 }
@@ -64,9 +69,11 @@ async fn the_python_clients_block_releases_the_data_however_it_is_left() {
     std::fs::write(&short, "1\n").unwrap();
     std::fs::write(&long, "1\n2\n3\n").unwrap();
 
-    let counted = run_example(&app, &python(), &["examples/python/line_counts.py", &short, &long]).await;
+    let counted =
+        run_example(&app, python_command(), &["examples/python/line_counts.py", &short, &long]).await;
     assert_eq!(counted.stdout(), format!("3 {long}\n1 {short}\n"));
-    let failed = run_example(&app, &python(), &["examples/python/line_counts.py", &short, &missing]).await;
+    let failed =
+        run_example(&app, python_command(), &["examples/python/line_counts.py", &short, &missing]).await;
     assert!(failed.stderr().contains("has no whole result"), "{}", failed.stderr());
 
     until("every dataset is released", async || app.list("/datasets").await.is_empty()).await;
@@ -84,7 +91,7 @@ async fn the_typescript_client_configures_drains_and_releases() {
 
     let tsx = repository().join("node_modules/.bin/tsx");
     let example =
-        run_example(&app, tsx.to_str().unwrap(), &["examples/typescript/make-room.ts", text(&dataset), "3"])
+        run_example(&app, Command::new(tsx), &["examples/typescript/make-room.ts", text(&dataset), "3"])
             .await;
     let (name, dataset) = (text(&holder["name"]), text(&dataset));
     assert_eq!(

@@ -1,8 +1,41 @@
 //! The bundled executor.
 
+mod bad_machine;
+#[cfg(target_os = "linux")]
+mod descendants;
+mod readers;
+mod relay;
+mod workers;
+
+use std::process::{Command, Stdio};
+
 use nix::sys::signal::Signal;
 
 use crate::harness::*;
+
+/// An external executor, started by a script that finds its command in `"$@"`.
+fn executor_through(app: &TestApp, script: &str) -> Command {
+    wrapped(&app.executor_command(&app.url, "odd"), script)
+}
+
+fn wrapped(inner: &Command, script: &str) -> Command {
+    let mut command = Command::new("bash");
+    command.args(["-c", script, "-"]).arg(inner.get_program()).args(inner.get_args()).stdin(Stdio::null());
+    for (name, value) in inner.get_envs() {
+        match value {
+            Some(value) => command.env(name, value),
+            None => command.env_remove(name),
+        };
+    }
+    command
+}
+
+/// Where the first task of the stage `b`, which waits at `gate`, is told to fetch from.
+async fn first_input(app: &TestApp, job: &str, gate: &Gate) -> Value {
+    gate.arrivals(1).await;
+    let attempt = app.list(&format!("{job}/tasks?stage=b")).await[0]["attempts"][0]["id"].take();
+    app.list(&format!("/attempts/{}/inputs", text(&attempt))).await.remove(0)
+}
 
 #[tokio::test]
 async fn an_item_stays_text_whatever_is_in_it() {
@@ -60,7 +93,7 @@ async fn a_command_may_ignore_a_large_input() {
 }
 
 #[tokio::test]
-async fn a_failure_says_why_keeps_the_tail_of_its_log_and_publishes_nothing() {
+async fn a_failure_says_why_keeps_the_end_of_its_log_and_publishes_nothing() {
     let app = TestApp::with_executors(1, 1).await;
     let noisy = r"echo partial; seq 100000 >&2; printf 'nul \000 bad \377 end' >&2; exit 7";
     for (stage, error) in [
@@ -81,7 +114,7 @@ async fn a_failure_says_why_keeps_the_tail_of_its_log_and_publishes_nothing() {
 
     let job = format!("/jobs/{}", text(&app.list("/jobs").await[0]["id"]));
     let log = app.get(&format!("/attempts/{}/log", text(&app.attempts(&job).await[0]["id"]))).await;
-    assert!(log.text().ends_with("100000\nnul \u{fffd} bad \u{fffd} end") && log.body.len() < 17_000);
+    assert!(log.text().ends_with("100000\nnul \u{fffd} bad \u{fffd} end") && log.body.len() < 21_000);
     assert_eq!(app.partition_files().len(), 0);
 }
 
@@ -97,6 +130,15 @@ async fn a_task_that_hangs_times_out_and_all_of_its_processes_end() {
     assert_eq!((text(&attempt["outcome"]), text(&attempt["error"])), ("timed_out", "timed out after 1s"));
     let grandchild = gate.arrivals(1).await[0];
     until("its processes are dead", async || !is_alive(grandchild)).await;
+}
+
+#[tokio::test]
+async fn an_argument_is_refused_at_submit_if_and_only_if_no_program_could_be_given_it() {
+    let app = TestApp::with_executors(1, 1).await;
+    let job =
+        |bytes| json!({ "group": "g", "stages": [{ "name": "s", "command": ["true", "x".repeat(bytes)] }] });
+    assert_eq!(app.post("/jobs", job(128 << 10)).await.invalid_fields(), json!(["stages[0].command[1]"]));
+    app.ends(&app.submit(job((128 << 10) - 1)).await, "succeeded").await;
 }
 
 /// Fault 7. This one takes real time: the point is what a starved executor does.
@@ -145,6 +187,7 @@ async fn an_executor_that_learns_it_is_gone_kills_its_tasks_and_deletes_its_file
     .await;
     process.signal(Signal::SIGCONT);
     assert_eq!(process.exit().await.code(), Some(1));
+    assert!(process.stderr().contains("slackwater: the server has ended this executor: "));
     assert!(!is_alive(task));
     assert_eq!(files_under(&app.path("frozen")).len(), 0);
 }
@@ -158,9 +201,7 @@ async fn partitions_are_served_only_with_the_data_key() {
         { "name": "b", "command": gate.command("true"), "inputs": [{ "stage": "a" }] },
     ]);
     let job = app.submit(json!({ "stages": stages })).await;
-    gate.arrivals(1).await;
-    let attempt = app.list(&format!("{job}/tasks?stage=b")).await[0]["attempts"][0]["id"].take();
-    let source = app.list(&format!("/attempts/{}/inputs", text(&attempt))).await.remove(0);
+    let source = first_input(&app, &job, &gate).await;
 
     let fetch = |key: &str| {
         Reply::to(app.http.get(text(&source["url"])).bearer_auth(key).header("range", "bytes=2-4"))

@@ -3,6 +3,7 @@
 //! The seed fixes which jobs and faults there are, but not how they interleave. `FAULT_SEEDS=1-20` and
 //! `FAULT_SECONDS=60` make it long.
 
+mod broken;
 mod cluster;
 mod injector;
 mod verdict;
@@ -14,6 +15,8 @@ use cluster::Cluster;
 use rand::{SeedableRng, rngs::StdRng};
 use tokio::time::Instant;
 
+use crate::harness::TestStore;
+
 const USERS: u64 = 4;
 
 fn setting(name: &str, default: &str) -> String {
@@ -21,10 +24,10 @@ fn setting(name: &str, default: &str) -> String {
 }
 
 /// Returns how many faults and tasks there were.
-async fn run(seed: u64, length: Duration) -> (usize, u64) {
+async fn run(seed: u64, length: Duration, store: TestStore) -> (usize, u64) {
     println!("seed {seed} begins; FAULT_SEEDS={seed} FAULT_SECONDS={} repeats it", length.as_secs());
     let random = |stream: u64| StdRng::seed_from_u64(seed << 8 | stream);
-    let cluster = Cluster::start(seed).await;
+    let cluster = Cluster::start(seed, store).await;
     let until = Instant::now() + length;
     let users = (1..=USERS).map(|user| workload::work(&cluster, user, random(user), until));
     let work = async {
@@ -35,8 +38,13 @@ async fn run(seed: u64, length: Duration) -> (usize, u64) {
     };
     let jobs: Vec<_> = jobs.into_iter().flatten().collect();
     let tasks = verdict::check(&cluster, &jobs).await;
+    let [ahead, open, stored] = verdict::coverage(&cluster).await;
+    assert!(
+        ahead > 0 && open > 0 && stored > 0,
+        "seed {seed} is too tame: {ahead} sent ahead, {open} open stages, {stored} objects"
+    );
     println!(
-        "seed {seed} passed: {} faults, {} jobs, {tasks} tasks; {faults:?}",
+        "seed {seed} passed: {} faults, {} jobs, {open} open stages, {tasks} tasks, {ahead} sent ahead, {stored} objects from executors; {faults:?}",
         faults.values().sum::<usize>(),
         jobs.len()
     );
@@ -46,12 +54,22 @@ async fn run(seed: u64, length: Duration) -> (usize, u64) {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn the_promises_hold_under_random_faults() {
+    run_seeds(async || TestStore::in_folder()).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs tests/s3-server.sh install"]
+async fn the_promises_hold_on_s3() {
+    run_seeds(TestStore::on_s3).await;
+}
+
+async fn run_seeds(new_store: impl AsyncFn() -> TestStore) {
     let seeds = setting("FAULT_SEEDS", "1");
     let (first, last) = seeds.split_once('-').unwrap_or((&seeds, &seeds));
     let length = Duration::from_secs(setting("FAULT_SECONDS", "20").parse().unwrap());
     let (mut faults, mut tasks) = (0, 0);
     for seed in first.parse().unwrap()..=last.parse().unwrap() {
-        let own = run(seed, length).await;
+        let own = run(seed, length, new_store().await).await;
         (faults, tasks) = (faults + own.0, tasks + own.1);
     }
     println!("in all: {faults} faults, {tasks} tasks");

@@ -7,7 +7,9 @@ mod database;
 mod gate;
 mod process;
 mod proxy;
+mod raw;
 mod scripted;
+mod store;
 
 use std::{
     path::Path,
@@ -15,14 +17,16 @@ use std::{
 };
 
 pub use api::{Api, Reply};
-pub use app::{ADMIN_TOKEN, TestApp, end_executors, free_address, local_group};
+pub use app::{ADMIN_TOKEN, MOVABLE_CLOCK, TestApp, end_executors, free_address, local_group};
 pub use browser::Browser;
 pub use database::{Database, RECOUNT, postgres_binaries, query};
 pub use gate::Gate;
 pub use process::{BINARY, Process, files_under, is_alive, kill, processes_mentioning, slackwater};
 pub use proxy::{Proxy, Weather};
+pub use raw::{allow_many_files, begin_request, serve_on_loopback};
 pub use scripted::Scripted;
 pub use serde_json::{Value, json};
+pub use store::{S3_SECRET, TestStore};
 
 /// Only a failing test waits this long, so it can allow for a very busy machine.
 const PATIENCE: Duration = Duration::from_secs(90);

@@ -5,7 +5,9 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod api;
+mod broken;
 mod cli;
+mod compatibility;
 mod dashboard;
 mod data;
 mod demo;
@@ -18,3 +20,4 @@ mod manual;
 mod resilience;
 mod scaling;
 mod serve;
+mod stores;

@@ -96,3 +96,13 @@ fn every_link_leads_to_a_file_and_a_heading() {
         }
     }
 }
+
+#[test]
+fn every_source_file_that_the_architecture_names_exists() {
+    let page = page("architecture.md");
+    let named = Vec::from_iter(page.split('`').filter(|text| text.ends_with(".rs")));
+    assert!(named.len() > 20);
+    let exists =
+        |file: &str| ["", "crates/planner/src"].iter().any(|dir| repository().join(dir).join(file).exists());
+    assert_eq!(named.into_iter().find(|file| !exists(file)), None);
+}

@@ -1,6 +1,11 @@
 mod backup;
+mod callers;
+mod clock;
+mod connections;
 mod failover;
+mod memory;
 mod outages;
 mod overload;
 mod pruning;
 mod replicas;
+mod short_cuts;

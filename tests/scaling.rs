@@ -1,3 +1,5 @@
+mod demand;
 mod drains;
 mod growth;
 mod launches;
+mod own_work;

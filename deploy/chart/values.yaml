@@ -16,6 +16,8 @@ publicUrl: ""
 executorNamespaces: []
 # More variables for the server, such as SLACKWATER_HISTORY.
 env: {}
+# A Secret whose keys become variables of the server too, such as the credentials of a store.
+envSecretName: ""
 
 service:
   type: ClusterIP

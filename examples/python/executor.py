@@ -5,8 +5,11 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
 from uuid import UUID
 
 import httpx
@@ -44,6 +47,18 @@ class DataServer(BaseHTTPRequestHandler):
         self.wfile.write(held[1])
 
 
+def patiently(call: Callable[[], Any]) -> Any:
+    """The answer, or None after a pause if it is worth asking again."""
+    with suppress(httpx.TransportError, ValueError):  # No answer, or one from a proxy.
+        answer = call()
+        if not isinstance(answer, models.Problem | None):
+            return answer
+        if answer and answer.status < 500:
+            raise SystemExit(answer.detail)
+    time.sleep(1)
+    return None
+
+
 def sync_until_stopped(me: models.Registered) -> None:
     client = AuthenticatedClient(URL, me.token, timeout=httpx.Timeout(me.heartbeat_interval_ms / 1000 + 10))
     request, has_news, pool = models.SyncRequest(seq=0), True, ThreadPoolExecutor(SLOTS)
@@ -57,15 +72,8 @@ def sync_until_stopped(me: models.Registered) -> None:
         # An inventory says everything, so it reports what was stored and what was removed.
         request.inventory = [copy for copy, _ in shelf.copy().values()] if has_news or done else None
         request.wait_ms = 0 if tasks else me.heartbeat_interval_ms
-        try:
-            answer = sync_executor.sync(me.id, client=client, body=request)
-        except (httpx.TransportError, ValueError):  # No answer, or one from a proxy.
-            answer = None
-        if isinstance(answer, models.Problem) and answer.status < 500:
-            raise SystemExit(answer.detail)
-        if not isinstance(answer, models.SyncAnswer):  # Keep everything, and say it again.
-            time.sleep(1)
-            continue
+        if not (answer := patiently(lambda: sync_executor.sync(me.id, client=client, body=request))):
+            continue  # Keep everything, and say it again.
         if answer.state == "stopping":
             return
         # A thread cannot be cancelled. It stays listed until it ends, and its result is ignored.
@@ -82,9 +90,9 @@ if __name__ == "__main__":
     data_url = f"http://127.0.0.1:{server.server_port}"
     registration = models.Registration(os.environ["SLACKWATER_GROUP"], SLOTS, data_url=data_url)
     launch_client = AuthenticatedClient(URL, os.environ["SLACKWATER_TOKEN"])
-    registered = register_executor.sync(client=launch_client, body=registration)
-    if not isinstance(registered, models.Registered):
-        raise SystemExit(f"cannot register: {registered}")
+    registered = None
+    while not registered:
+        registered = patiently(lambda: register_executor.sync(client=launch_client, body=registration))
     DataServer.key = f"Bearer {registered.data_key}"
     threading.Thread(target=server.serve_forever, daemon=True).start()
     sync_until_stopped(registered)

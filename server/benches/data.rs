@@ -7,16 +7,18 @@ mod server;
 use std::{
     fs,
     path::PathBuf,
+    process::Command,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, ensure};
 use futures_util::TryStreamExt;
 use serde_json::json;
-use server::{Server, TOKEN, peak_megabytes};
-use slackwater_model::{ExecutorId, ExecutorState, JobId, JobSpec, JobState, StageSpec};
+use server::{Server, peak_megabytes};
+use slackwater_model::{DrainRequest, ExecutorId, ExecutorState, JobId, JobSpec, JobState, StageSpec};
 
 const RUNS: usize = 20;
+const LARGE_RUNS: usize = 5;
 const LARGE_BYTES: u64 = 2 << 30;
 
 #[tokio::main]
@@ -43,7 +45,7 @@ async fn measure(server: &Server) -> anyhow::Result<()> {
             times[RUNS - 1]
         );
     }
-    move_a_large_partition(server).await
+    move_large_partitions(server).await
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -101,43 +103,67 @@ async fn time_to_free(server: &Server, ending: Ending) -> anyhow::Result<Duratio
     Ok(dropped_at.elapsed())
 }
 
-async fn move_a_large_partition(server: &Server) -> anyhow::Result<()> {
-    let started_at = Instant::now();
-    let job = run(server, vec![zeros("large", LARGE_BYTES, 1)]).await?;
+/// Each round also times plain tools on the same file, which is in the page cache.
+async fn move_large_partitions(server: &Server) -> anyhow::Result<()> {
+    let time = |script: &str| {
+        let started_at = Instant::now();
+        let status = Command::new("sh").args(["-c", script]).current_dir(server.data_dir.path()).status()?;
+        ensure!(status.success(), "this failed: {script}");
+        Ok(started_at.elapsed())
+    };
+    time(&format!("head -c {LARGE_BYTES} /dev/zero >large && sync large"))?;
+    let mut rounds = Vec::new();
+    for _ in 0..LARGE_RUNS {
+        let (copied, hashed) =
+            (time("cp --sparse=never --reflink=never large copy")?, time("openssl dgst -sha256 large >sum")?);
+        time("rm copy")?;
+        let [written, moved, read] = move_a_large_partition(server).await?;
+        rounds.push([copied, hashed, written, moved, read]);
+    }
+    for (position, what) in ["cp", "openssl dgst -sha256", "written", "handed off", "read"].iter().enumerate()
+    {
+        let mut times = Vec::from_iter(rounds.iter().map(|round| round[position]));
+        times.sort_unstable();
+        println!("2 GiB, {what}: median {:.2?} of {times:.2?}", times[LARGE_RUNS / 2]);
+    }
+    Ok(())
+}
+
+async fn move_a_large_partition(server: &Server) -> anyhow::Result<[Duration; 3]> {
+    let (file, started_at) = (server.data_dir.path().join("large"), Instant::now());
+    let job = run(server, vec![StageSpec::new("large", ["cat", &file.to_string_lossy()])]).await?;
     let written_at = Instant::now();
     let holder = large_holder(server).await?;
 
-    // Its peak is read until it exits, so that serving the hand-off counts.
+    // Its peak is read until the copy is safe, so that serving the hand-off counts.
     let (pid, mut writer_peak) = (pid_of(server, holder)?, 0);
-    let http = slackwater_client::http_builder(false).no_proxy().build()?;
-    http.post(format!("{}/api/v1/executors/{holder}/drain", server.url))
-        .bearer_auth(TOKEN)
-        .send()
-        .await?
-        .error_for_status()?;
-    while let Ok(peak) = peak_megabytes(pid) {
-        writer_peak = peak;
-        tokio::time::sleep(Duration::from_millis(5)).await;
-    }
-    let (moved_at, receiver) = (Instant::now(), large_holder(server).await?);
+    server.client.api().drain_executor(holder, &DrainRequest::default()).await?;
+    let receiver = loop {
+        writer_peak = peak_megabytes(pid).unwrap_or(writer_peak);
+        match large_holder(server).await {
+            Ok(receiver) => break receiver,
+            Err(error) if written_at.elapsed() > Duration::from_secs(120) => return Err(error),
+            Err(_) => tokio::time::sleep(Duration::from_millis(20)).await,
+        }
+    };
+    let moved_at = Instant::now();
     ensure!(receiver != holder, "it was not moved");
 
     let mut stream = server.client.result(job).await?;
     let bytes = (&mut stream).try_fold(0, async |bytes, chunk| Ok(bytes + chunk.len() as u64)).await?;
     ensure!(bytes == LARGE_BYTES, "read {bytes} bytes");
-    println!(
-        "2 GiB partition: written in {:.1?}, handed off in {:.1?}, read in {:.1?}",
-        written_at - started_at,
-        moved_at - written_at,
-        moved_at.elapsed()
-    );
-    let [receiver, server, client] =
+    let times = [written_at - started_at, moved_at - written_at, moved_at.elapsed()];
+    let [receiver, own, client] =
         [pid_of(server, receiver)?, server.process.id(), std::process::id()].map(peak_megabytes);
     println!(
         "Peak resident MB: writer {writer_peak}, receiver {}, server {}, client {}",
-        receiver?, server?, client?
+        receiver?, own?, client?
     );
-    Ok(stream.close().await?)
+    stream.close().await?;
+    while !partition_files(server).is_empty() {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    Ok(times)
 }
 
 async fn large_holder(server: &Server) -> anyhow::Result<ExecutorId> {

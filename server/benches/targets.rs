@@ -3,19 +3,27 @@
 mod executor;
 mod server;
 mod targets {
+    pub mod backlog;
     pub mod burst;
+    pub mod commands;
+    pub mod delay;
     pub mod parked;
     pub mod peers;
     pub mod queue;
+    pub mod replicas;
     pub mod report;
     pub mod sizes;
+    pub mod stores;
 }
 
 use anyhow::ensure;
 use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
-use targets::{burst, parked, queue, report::Report, sizes};
+use targets::{backlog, burst, commands, delay, parked, queue, replicas, report::Report, sizes, stores};
 
-const PARTS: [&str; 7] = ["queue", "burst", "simulate", "parked", "million", "history", "idle"];
+const PARTS: [&str; 14] = [
+    "queue", "replicas", "delay", "backlog", "burst", "commands", "long", "streams", "simulate", "parked",
+    "million", "history", "idle", "stores",
+];
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
@@ -28,9 +36,16 @@ async fn main() -> anyhow::Result<()> {
     for part in PARTS.into_iter().filter(|part| wanted.is_empty() || wanted.iter().any(|name| name == part)) {
         match part {
             "queue" => queue::measure(&mut report).await,
+            "replicas" => replicas::measure(&mut report).await,
+            "delay" => delay::measure(&mut report).await,
+            "backlog" => backlog::measure(&mut report).await,
             "burst" => burst::measure(&mut report).await,
+            "commands" => commands::beside_xargs(&mut report).await,
+            "long" => commands::long_list(&mut report).await,
+            "streams" => commands::streams(&mut report).await,
             "simulate" => sizes::simulate(&mut report),
             "parked" => parked::measure(&mut report).await,
+            "stores" => stores::measure(&mut report).await,
             "million" => sizes::million(&mut report).await,
             "history" => sizes::history(&mut report).await,
             _ => sizes::idle(&mut report).await,

@@ -1,4 +1,4 @@
-//! How many no-op tasks a second pass when things are in the way: an old snapshot, or a second replica.
+//! How many no-op tasks a second pass while Postgres has an old snapshot open.
 
 mod executor;
 mod server;
@@ -6,16 +6,13 @@ mod server;
 use executor::Pool;
 use server::Server;
 
-/// Executors, the slots of each, and the tasks of one run.
-const SHAPES: [(usize, u32, u32); 2] = [(4, 100, 100_000), (24, 1, 20_000)];
 /// Ten runs of this many pass while a snapshot is open.
 const TASKS_UNDER_SNAPSHOT: u32 = 20_000;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
     let server = Server::start().await?;
-    let outcome = async { old_snapshot(&server).await.and(two_replicas(&server).await) }.await;
-    outcome.and(server.stop().await)
+    old_snapshot(&server).await.and(server.stop().await)
 }
 
 async fn rates(pool: &Pool, runs: usize, tasks: u32) -> anyhow::Result<Vec<f64>> {
@@ -24,16 +21,6 @@ async fn rates(pool: &Pool, runs: usize, tasks: u32) -> anyhow::Result<Vec<f64>>
         rates.push(pool.rate(tasks).await?);
     }
     Ok(rates)
-}
-
-async fn two_replicas(server: &Server) -> anyhow::Result<()> {
-    let replica = server.replica()?;
-    for (executors, slots, tasks) in SHAPES {
-        let pool = Pool::start(&[&server.client, &replica.client], "shared", executors, slots).await?;
-        println!("{executors} x {slots} on two replicas: {:?} tasks/s", rates(&pool, 5, tasks).await?);
-        pool.finish().await?;
-    }
-    Ok(())
 }
 
 /// Postgres cannot remove dead rows while a snapshot that may see them is open.

@@ -6,7 +6,7 @@ use slackwater_client::fetch::Fetcher;
 use slackwater_store::{SecretHash, Store};
 use tokio_util::sync::CancellationToken;
 
-use crate::{chores::Background, dispatch::Dispatch, secrets::Signer};
+use crate::{chores::Background, dispatch::Dispatch, relay::Relay, secrets::Signer};
 
 /// Its methods in `use_cases` are what the API and the dashboard both call.
 /// One pointer, since it is cloned several times for every request.
@@ -30,6 +30,7 @@ impl From<Parts> for App {
 pub struct Parts {
     pub store: Store,
     pub dispatch: Dispatch,
+    pub relay: Relay,
     pub background: Background,
     /// The kinds of launcher that a group may have.
     pub launchers: Vec<String>,
@@ -39,6 +40,8 @@ pub struct Parts {
     pub admin_token_from_environment: Option<SecretHash>,
     /// Where others reach this server.
     pub url: String,
+    /// Where executors reach it, if a flag says so.
+    pub executor_url: Option<String>,
     /// Cancelled when shutdown begins, which ends every wait early.
     pub closing: CancellationToken,
 }

@@ -9,6 +9,7 @@ use crate::{
     secrets::{self, ExecutorClaim},
 };
 
+#[derive(Clone)]
 pub enum Caller {
     User(User),
     Executor(ExecutorClaim),
@@ -30,7 +31,9 @@ pub struct User {
 pub enum Permission {
     /// State, but not commands, environment, payloads, logs or data.
     See,
-    /// Submit, cancel, read, hold and release.
+    /// Commands, items, payloads, logs and data, but not the values of an environment.
+    Read,
+    /// Submit, cancel, hold and release.
     Use,
     /// Drain, stop and launch executors.
     Operate,
@@ -40,12 +43,13 @@ pub enum Permission {
 
 impl User {
     pub fn may(&self, permission: Permission) -> bool {
-        use Permission::{Operate, Register, See, Use};
+        use Permission::{Operate, Read, Register, See, Use};
         matches!(
             (self.role, permission),
             (Role::Admin, _)
-                | (Role::Operator, See | Use | Operate)
-                | (Role::Client, See | Use)
+                | (Role::Operator, See | Read | Use | Operate)
+                | (Role::Client, See | Read | Use)
+                | (Role::Reader, See | Read)
                 | (Role::Viewer, See)
                 | (Role::Executor, Register)
         )

@@ -3,11 +3,18 @@
 //! Requests queue in memory, and those that arrived during one transaction share the next. It runs
 //! in the writer's own task, so a caller that hangs up cannot cancel it halfway.
 
+mod clock;
+mod data_checks;
 mod gathering;
 mod hints;
 mod inbox;
+mod launches;
+mod milestones;
+mod objects;
 mod parking;
 mod request;
+mod transaction;
+mod transfer;
 mod writer;
 
 use std::{
@@ -19,10 +26,15 @@ use std::{
     time::Duration,
 };
 
+use backon::Retryable;
+use data_checks::DataChecker;
+pub use milestones::{Milestone, Milestones, Topic};
 pub use request::Answer;
 use request::{Request, Sync, Write};
-use slackwater_model::{ExecutorId, JobId, Problem, SyncRequest, records::GroupId};
+use slackwater_client::fetch::Fetcher;
+use slackwater_model::{ExecutorId, JobId, Problem, SyncRequest};
 use slackwater_planner::{Ledger, Server};
+use slackwater_records::{GroupId, HostId};
 use slackwater_store::Store;
 use tokio::{
     sync::{mpsc, oneshot, watch},
@@ -34,8 +46,9 @@ use writer::Writer;
 use crate::{
     chores::Background,
     error::{Error, Result},
-    keeper::Launchers,
+    launchers::Launchers,
     metrics::Metrics,
+    object_stores::ObjectStores,
     traffic::Traffic,
 };
 
@@ -48,6 +61,10 @@ struct Shared {
     store: Store,
     server: Server,
     launchers: Launchers,
+    checker: DataChecker,
+    object_stores: ObjectStores,
+    /// For partitions on their way to a store.
+    fetcher: Fetcher,
     writers: Mutex<HashMap<GroupId, Handle>>,
     outbox: hints::Outbox,
     /// Once cancelled, no sync parks.
@@ -62,7 +79,31 @@ struct Shared {
 #[derive(Clone)]
 struct Handle {
     queue: inbox::Queues,
-    milestones: watch::Sender<()>,
+    milestones: milestones::Announcer,
+    head: watch::Receiver<Head>,
+}
+
+/// What a group's writer here last saw of it.
+#[derive(Clone, Copy)]
+struct Head {
+    revision: i64,
+    /// The replica that writes it.
+    writer: Option<HostId>,
+    has_backlog: bool,
+}
+
+/// Another replica, which writes a group.
+pub struct OtherWriter {
+    pub host: HostId,
+    pub has_backlog: bool,
+    head: watch::Receiver<Head>,
+}
+
+impl OtherWriter {
+    pub async fn replaced(&mut self) {
+        // It fails once the group is over, which comes to the same.
+        _ = self.head.wait_for(|head| head.writer != Some(self.host)).await;
+    }
 }
 
 impl Dispatch {
@@ -70,13 +111,17 @@ impl Dispatch {
         store: Store,
         server: Server,
         launchers: Launchers,
+        object_stores: ObjectStores,
         closing: CancellationToken,
         background: Background,
     ) -> Self {
         let dispatch = Self(Arc::new(Shared {
             store,
             server,
+            checker: DataChecker::new(launchers.signer.clone()),
             launchers,
+            object_stores,
+            fetcher: Fetcher::default(),
             writers: Mutex::default(),
             outbox: hints::Outbox::default(),
             closing,
@@ -89,6 +134,18 @@ impl Dispatch {
         background.repeat(hints::Listen(dispatch.clone(), None));
         background.repeat(hints::Announce(dispatch.clone()));
         dispatch
+    }
+
+    pub fn checker(&self) -> &DataChecker {
+        &self.0.checker
+    }
+
+    pub fn launchers(&self) -> &Launchers {
+        &self.0.launchers
+    }
+
+    pub fn object_stores(&self) -> &ObjectStores {
+        &self.0.object_stores
     }
 
     pub fn metrics(&self) -> &Metrics {
@@ -131,17 +188,28 @@ impl Dispatch {
 
     /// Records something that has happened, waiting out an outage of the database.
     pub async fn record(&self, group: GroupId, fact: impl Fn(&mut Ledger) + Clone + Send + 'static) {
-        loop {
+        let write = move || {
             let fact = fact.clone();
-            let change = move |ledger: &mut Ledger| {
+            self.write(group, move |ledger| {
                 fact(ledger);
                 Ok(())
-            };
-            match self.write(group, change).await {
-                Err(error) if error.status().is_server_error() => tokio::time::sleep(RETRY_PAUSE).await,
-                _ => return,
-            }
+            })
+        };
+        // A refusal says that the group is gone, and the fact with it.
+        let _ =
+            write.retry(std::iter::repeat(RETRY_PAUSE)).when(|error| error.status().is_server_error()).await;
+    }
+
+    pub async fn stop_executors_of_revoked_tokens(&self, actor: &str) -> Result<()> {
+        for (group, token) in self.0.store.revoked_tokens_in_use().await? {
+            let actor = actor.to_owned();
+            let stop = self.write(group, move |ledger| {
+                ledger.token_revoked(token, &actor);
+                Ok(())
+            });
+            stop.await?;
         }
+        Ok(())
     }
 
     /// Applies a sync, and answers it when there is something to say or its wait is over.
@@ -160,13 +228,23 @@ impl Dispatch {
         answer.await.map_err(|_| stopping())?
     }
 
-    /// Changes whenever one of the group's jobs may have ended, or data been deleted.
-    pub fn milestones(&self, group: GroupId) -> watch::Receiver<()> {
-        self.handle(group).milestones.subscribe()
+    pub fn writer_elsewhere(&self, group: GroupId) -> Option<OtherWriter> {
+        let head = self.is_shared().then(|| self.handle(group).head)?;
+        let Head { writer, has_backlog, .. } = *head.borrow();
+        Some(OtherWriter { host: writer.filter(|writer| *writer != self.0.server.host)?, has_backlog, head })
+    }
+
+    pub fn milestones(&self, group: GroupId, topic: Topic) -> Milestones {
+        self.handle(group).milestones.subscribe(topic)
     }
 
     fn send(&self, group: GroupId, request: Request) -> Result<()> {
-        self.handle(group).queue.send(request).map_err(|error| match error {
+        let handle = self.handle(group);
+        // Every group is polled twice a second, and most have nothing new.
+        if matches!(request, Request::Hint { revision, .. } if revision == handle.head.borrow().revision) {
+            return Ok(());
+        }
+        handle.queue.send(request).map_err(|error| match error {
             mpsc::error::TrySendError::Full(_) => {
                 Error::overloaded("The group has too many requests waiting.")
             }
@@ -181,8 +259,12 @@ impl Dispatch {
         }
         writers.retain(|_, handle| !handle.queue.is_closed());
         let (queue, inbox) = inbox::channel();
-        let handle = Handle { queue, milestones: watch::Sender::new(()) };
-        self.0.background.tasks.spawn(Writer::new(self.clone(), group, handle.milestones.clone()).run(inbox));
+        let (head_sender, head) = watch::channel(Head { revision: -1, writer: None, has_backlog: false });
+        let handle = Handle { queue, milestones: milestones::Announcer::new(), head };
+        self.0
+            .background
+            .tasks
+            .spawn(Writer::new(self.clone(), group, handle.milestones.clone(), head_sender).run(inbox));
         writers.insert(group, handle.clone());
         handle
     }

@@ -5,9 +5,13 @@ use std::{
     process::ExitCode,
 };
 
-use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
-use slackwater::{demo, serve, simulate};
+use clap::{
+    CommandFactory, Parser, Subcommand, ValueEnum,
+    error::{ContextKind, ContextValue},
+};
+use slackwater::{backup, demo, serve, simulate};
 use slackwater_cli::{Common, failure};
+use slackwater_executor::minder;
 use tracing_subscriber::EnvFilter;
 
 const EXAMPLES: &str = "\
@@ -58,6 +62,12 @@ enum Command {
         #[command(flatten)]
         common: Common,
     },
+    /// Write the database, the store `local` and the admin token to one file, whether or not the server runs
+    #[command(after_help = backup::EXAMPLES)]
+    Backup(backup::Options),
+    /// Fill an empty data directory or database from a backup
+    #[command(after_help = backup::EXAMPLES)]
+    Restore(backup::Options),
     /// Replay a workload under some scaling policies, to see what each costs and how long tasks wait
     #[command(after_help = simulate::EXAMPLES)]
     Simulate(simulate::Options),
@@ -88,6 +98,8 @@ fn start_logging(format: LogFormat, default_filter: &str) {
     let filter = EnvFilter::try_from_env("SLACKWATER_LOG").unwrap_or_else(|_| EnvFilter::new(default_filter));
     let logs =
         tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);
+    // It would report a log that cannot be written in that very log, and panic on failing again.
+    let logs = logs.log_internal_errors(false);
     match format {
         LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).init(),
         LogFormat::Json => logs.json().flatten_event(true).init(),
@@ -105,6 +117,8 @@ async fn run(command: Command) -> anyhow::Result<()> {
         }
         Command::Executor { command: ExecutorCommand::Client(command), common } => command.run(&common).await,
         Command::Client(command) => command.run().await,
+        Command::Backup(options) => options.backup().await,
+        Command::Restore(options) => options.restore().await,
         Command::Simulate(options) => simulate::run(options).await,
         Command::Completions { shell } => {
             // Into memory first, since the generator panics on a closed pipe.
@@ -125,9 +139,17 @@ fn on_one_line(error: anyhow::Error) -> anyhow::Error {
     }
 }
 
+fn main() -> ExitCode {
+    if std::env::args_os().next().is_some_and(|name| name == minder::NAME) {
+        return if minder::run().is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
+    }
+    command_line()
+}
+
 #[tokio::main]
-async fn main() -> ExitCode {
-    let Arguments { command, log_format } = Arguments::parse();
+async fn command_line() -> ExitCode {
+    let Arguments { command, log_format } =
+        Arguments::try_parse().unwrap_or_else(|error| with_plain_usage(error).exit());
     // The libraries that are off log errors that they also return, and that we say better.
     // The demo tells its own story.
     start_logging(
@@ -138,7 +160,10 @@ async fn main() -> ExitCode {
             "warn,slackwater=info,sqlx=off,kube_client=off,kube_runtime=error"
         },
     );
-    raise_open_file_limit();
+    // Not for `run`, whose tasks get the limits that it has.
+    if !matches!(command, Command::Client(_)) {
+        raise_open_file_limit();
+    }
     match run(command).await {
         Err(error) if !failure::is_closed_pipe(&error) => {
             let (exit, message) = failure::explain(&error);
@@ -149,11 +174,24 @@ async fn main() -> ExitCode {
     }
 }
 
+/// clap writes every flag that was given into the usage line, even by a variable, as if it were required.
+fn with_plain_usage(mut error: clap::Error) -> clap::Error {
+    let mut command = Arguments::command();
+    command.build();
+    for word in std::env::args_os().skip(1).take_while(|word| word != "--") {
+        command = command.find_subcommand(word).cloned().unwrap_or(command);
+    }
+    if error.get(ContextKind::Usage).is_some() {
+        error.insert(ContextKind::Usage, ContextValue::StyledStr(command.render_usage()));
+    }
+    error
+}
+
 /// Every parked sync is a connection and every task has pipes, which the usual 1,024 cannot cover.
 fn raise_open_file_limit() {
     use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
     if let Ok((soft, hard)) = getrlimit(RLIMIT_NOFILE) {
         // Where it is refused, the lower limit only matters at scale.
-        let _ = setrlimit(RLIMIT_NOFILE, hard.min(65_536).max(soft), hard);
+        let _ = setrlimit(RLIMIT_NOFILE, hard.min(131_072).max(soft), hard);
     }
 }

@@ -1,8 +1,6 @@
 //! What `/metrics` says. Counters and histograms are of this replica's own transactions and requests, so
 //! they add up over replicas. A group's gauges are read from the database, and are the same on each.
 
-mod gauges;
-
 use std::time::Duration as StdDuration;
 
 use prometheus_client::{
@@ -10,12 +8,13 @@ use prometheus_client::{
     metrics::{counter::Counter, family::Family, histogram::Histogram},
     registry::Registry,
 };
-use slackwater_model::{
-    AttemptOutcome, Duration, Time,
-    records::{Changes, DrainCause, DrainOutcome, GoneReason, ReleaseReason, Tally},
+use slackwater_model::{AttemptOutcome, Duration, Time};
+use slackwater_records::{
+    Changes, DrainCause, DrainOutcome, GoneReason, MetricEvent, ReleaseReason, StoreOperation,
 };
+use strum::VariantArray;
 
-type Labels = Vec<(&'static str, String)>;
+pub type Labels = Vec<(&'static str, String)>;
 type Histograms = Family<Labels, Histogram, fn() -> Histogram>;
 
 const TASK_SECONDS: [f64; 12] =
@@ -32,29 +31,54 @@ pub struct Metrics {
     removals: Family<Labels, Counter>,
     attempts: Family<Labels, Counter>,
     releases: Family<Labels, Counter>,
+    sent_ahead: Family<Labels, Counter>,
+    taken_back: Family<Labels, Counter>,
+    worker_tasks: Family<Labels, Counter>,
+    partial_jobs: Family<Labels, Counter>,
+    redefinitions: Family<Labels, Counter>,
+    written_to_store: Family<Labels, Counter>,
+    store_failures: Family<Labels, Counter>,
     requests: Family<Labels, Counter>,
+    conflicts: Counter,
+    passed_syncs: Counter,
     task_waits: Histograms,
     task_durations: Histograms,
     rounds: Histograms,
     request_durations: Histograms,
 }
 
-fn of_group(group: &str) -> Labels {
+pub fn of_group(group: &str) -> Labels {
     vec![("group", group.to_owned())]
 }
 
-fn of_group_and(group: &str, name: &'static str, value: impl ToString) -> Labels {
+pub fn of_group_and(group: &str, name: &'static str, value: impl ToString) -> Labels {
     vec![("group", group.to_owned()), (name, value.to_string())]
 }
 
-fn seconds(duration: Duration) -> f64 {
+pub fn seconds(duration: Duration) -> f64 {
     duration.to_std().as_secs_f64()
 }
 
 impl Metrics {
     pub fn new() -> Self {
         let mut registry = Registry::with_prefix("slackwater");
-        let [launches, launch_failures, drains, drain_outcomes, removals, attempts, releases, requests] = [
+        let [
+            launches,
+            launch_failures,
+            drains,
+            drain_outcomes,
+            removals,
+            attempts,
+            releases,
+            sent_ahead,
+            taken_back,
+            worker_tasks,
+            partial_jobs,
+            redefinitions,
+            written_to_store,
+            store_failures,
+            requests,
+        ] = [
             ("launches", "Executors that were launched"),
             ("launch_failures", "Launches that failed or got stuck"),
             ("drains_started", "Drains that began, by cause"),
@@ -62,6 +86,13 @@ impl Metrics {
             ("executors_removed", "Executors that were removed, by reason"),
             ("attempts", "Attempts that ended, by outcome"),
             ("dataset_releases", "Datasets whose release began, by reason"),
+            ("tasks_sent_ahead", "Tasks that were sent to an executor before their turn"),
+            ("tasks_taken_back", "Those of them that their executor gave back"),
+            ("worker_attempts", "Attempts that were started for a warm worker"),
+            ("partial_jobs", "Jobs that succeeded without some of their tasks"),
+            ("stage_changes", "Definitions of stages that a retry changed"),
+            ("store_written_bytes", "The size of the objects that were confirmed in a store"),
+            ("store_failures", "Calls to a store that failed, by operation"),
             ("http_requests", "Requests that were answered"),
         ]
         .map(|(name, help)| {
@@ -69,12 +100,21 @@ impl Metrics {
             registry.register(name, help, family.clone());
             family
         });
+        let [conflicts, passed_syncs] = [
+            ("commit_conflicts", "Transactions without a lock that were out of date, and were run again"),
+            ("syncs_passed_on", "Syncs that another replica answered, since it writes their group"),
+        ]
+        .map(|(name, help)| {
+            let counter = Counter::default();
+            registry.register(name, help, counter.clone());
+            counter
+        });
         let of_tasks: fn() -> Histogram = || Histogram::new(TASK_SECONDS);
         let of_calls: fn() -> Histogram = || Histogram::new(CALL_SECONDS);
         let [task_waits, task_durations, rounds, request_durations] = [
             ("task_wait_seconds", "Time from being ready to starting", of_tasks),
             ("task_duration_seconds", "Time that an attempt ran", of_tasks),
-            ("round_duration_seconds", "Time from lock to commit of a transaction with a round", of_calls),
+            ("round_duration_seconds", "Time that a transaction with a round took", of_calls),
             ("http_request_duration_seconds", "Time until an answer began", of_calls),
         ]
         .map(|(name, help, histogram)| {
@@ -91,7 +131,16 @@ impl Metrics {
             removals,
             attempts,
             releases,
+            sent_ahead,
+            taken_back,
+            worker_tasks,
+            partial_jobs,
+            redefinitions,
+            written_to_store,
+            store_failures,
             requests,
+            conflicts,
+            passed_syncs,
             task_waits,
             task_durations,
             rounds,
@@ -102,18 +151,35 @@ impl Metrics {
     /// Counts what a transaction has committed at `now`.
     pub fn note_changes(&self, group: &str, changes: &Changes, now: Time) {
         let waits = self.task_waits.get_or_create_owned(&of_group(group));
-        for tally in &changes.tallies {
-            let (family, labels) = match *tally {
-                Tally::Waited(wait) => {
+        for event in &changes.metrics {
+            let (family, labels) = match *event {
+                MetricEvent::Waited(wait) => {
                     waits.observe(seconds(wait));
                     continue;
                 }
-                Tally::Launched => (&self.launches, of_group(group)),
-                Tally::LaunchFailed => (&self.launch_failures, of_group(group)),
-                Tally::DrainStarted(cause) => (&self.drains, of_group_and(group, "cause", cause)),
-                Tally::DrainEnded(outcome) => (&self.drain_outcomes, of_group_and(group, "outcome", outcome)),
-                Tally::Removed(reason) => (&self.removals, of_group_and(group, "reason", reason)),
-                Tally::Released(reason) => (&self.releases, of_group_and(group, "reason", reason)),
+                MetricEvent::SentAhead(count) => {
+                    self.sent_ahead.get_or_create(&of_group(group)).inc_by(count.into());
+                    continue;
+                }
+                MetricEvent::Stored(bytes) => {
+                    self.written_to_store.get_or_create(&of_group(group)).inc_by(bytes);
+                    continue;
+                }
+                MetricEvent::StoreFailed(operation) => {
+                    (&self.store_failures, of_group_and(group, "operation", operation))
+                }
+                MetricEvent::TakenBack => (&self.taken_back, of_group(group)),
+                MetricEvent::SucceededInPart => (&self.partial_jobs, of_group(group)),
+                MetricEvent::GivenToWorker => (&self.worker_tasks, of_group(group)),
+                MetricEvent::Redefined => (&self.redefinitions, of_group(group)),
+                MetricEvent::Launched => (&self.launches, of_group(group)),
+                MetricEvent::LaunchFailed => (&self.launch_failures, of_group(group)),
+                MetricEvent::DrainStarted(cause) => (&self.drains, of_group_and(group, "cause", cause)),
+                MetricEvent::DrainEnded(outcome) => {
+                    (&self.drain_outcomes, of_group_and(group, "outcome", outcome))
+                }
+                MetricEvent::Removed(reason) => (&self.removals, of_group_and(group, "reason", reason)),
+                MetricEvent::Released(reason) => (&self.releases, of_group_and(group, "reason", reason)),
             };
             family.get_or_create(&labels).inc();
         }
@@ -130,6 +196,14 @@ impl Metrics {
         self.rounds.get_or_create(&of_group(group)).observe(duration.as_secs_f64());
     }
 
+    pub fn note_conflict(&self) {
+        self.conflicts.inc();
+    }
+
+    pub fn note_passed_sync(&self) {
+        self.passed_syncs.inc();
+    }
+
     /// `route` is a pattern, so that no id becomes a label.
     pub fn note_request(&self, route: &str, method: &str, status: u16, duration: StdDuration) {
         let mut labels = vec![("route", route.to_owned()), ("method", method.to_owned())];
@@ -139,7 +213,7 @@ impl Metrics {
     }
 
     /// A counter that appeared with its first event would show no increase, and so raise no alert.
-    fn start_at_zero(&self, group: &str) {
+    pub fn start_at_zero(&self, group: &str) {
         fn each<T: ToString + Copy>(
             family: &Family<Labels, Counter>,
             group: &str,
@@ -148,17 +222,19 @@ impl Metrics {
         ) {
             values.iter().for_each(|value| drop(family.get_or_create(&of_group_and(group, name, *value))));
         }
-        [&self.launches, &self.launch_failures]
+        [&self.launches, &self.launch_failures, &self.sent_ahead, &self.taken_back, &self.written_to_store]
             .into_iter()
+            .chain([&self.partial_jobs, &self.redefinitions, &self.worker_tasks])
             .for_each(|family| drop(family.get_or_create(&of_group(group))));
-        each(&self.drains, group, "cause", DrainCause::ALL);
-        each(&self.drain_outcomes, group, "outcome", DrainOutcome::ALL);
-        each(&self.removals, group, "reason", GoneReason::ALL);
+        each(&self.drains, group, "cause", DrainCause::VARIANTS);
+        each(&self.drain_outcomes, group, "outcome", DrainOutcome::VARIANTS);
+        each(&self.removals, group, "reason", GoneReason::VARIANTS);
         each(&self.attempts, group, "outcome", AttemptOutcome::ALL);
-        each(&self.releases, group, "reason", ReleaseReason::ALL);
+        each(&self.store_failures, group, "operation", StoreOperation::VARIANTS);
+        each(&self.releases, group, "reason", ReleaseReason::VARIANTS);
     }
 
-    fn encode(&self, gauges: &Registry) -> Result<String, std::fmt::Error> {
+    pub fn encode(&self, gauges: &Registry) -> Result<String, std::fmt::Error> {
         let mut text = String::new();
         [gauges, &self.registry]
             .into_iter()

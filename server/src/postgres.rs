@@ -6,6 +6,7 @@
 mod account;
 mod binaries;
 mod download;
+mod short_dir;
 
 use std::{
     ffi::OsString,
@@ -19,8 +20,8 @@ use account::Account;
 use anyhow::{Context, anyhow, bail, ensure};
 pub use download::archive_name;
 use nix::sys::signal::Signal;
-use slackwater_executor::Tether;
-use tempfile::TempDir;
+use short_dir::ShortDir;
+use slackwater_executor::ProcessGroupGuard;
 use tokio::{
     process::Child,
     task::JoinHandle,
@@ -28,6 +29,9 @@ use tokio::{
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use crate::data_dir::sync;
+
+const PORT: &str = "5432";
 const USER: &str = "slackwater";
 /// Recovery after a crash replays the log, which can take a while on a slow disk.
 const START_TIMEOUT: Duration = Duration::from_secs(120);
@@ -36,6 +40,8 @@ const POLL: Duration = Duration::from_millis(20);
 /// A socket's whole path must fit 104 bytes on macOS, and Postgres adds 14 to its directory's.
 const LONGEST_SOCKET_DIR: usize = 88;
 const LONGEST_LOG_BYTES: u64 = 10 << 20;
+/// Begins the name of a cluster that is still being made.
+const DRAFT_PREFIX: &str = "new-";
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "postgres")]
@@ -71,10 +77,10 @@ impl PrivatePostgres {
         let major =
             fs::read_to_string(dir.join("data/PG_VERSION")).ok().and_then(|text| text.trim().parse().ok());
         let binaries = binaries::find_or_download(options, &account, major).await?;
-        let short_dir = match dir.as_os_str().len() > LONGEST_SOCKET_DIR {
-            true => Some(tempfile::Builder::new().prefix("slackwater-").tempdir_in("/tmp")?),
-            false => None,
-        };
+        ShortDir::remove(data_dir);
+        let short_dir = (dir.as_os_str().len() > LONGEST_SOCKET_DIR).then(|| ShortDir::create(data_dir));
+        let short_dir =
+            short_dir.transpose().context("cannot make a folder in /tmp for Postgres's socket")?;
         short_dir.iter().try_for_each(|short_dir| account.give(short_dir.path()))?;
 
         let settings = settings.iter().map(ToString::to_string).collect();
@@ -82,6 +88,7 @@ impl PrivatePostgres {
             Cluster { log: data_dir.join("postgres.log"), dir, short_dir, account, binaries, settings };
         if major.is_none() {
             cluster.create().await?;
+            sync(data_dir)?;
         }
         let running = cluster.start().await?;
         let (url, binaries, stop) = (cluster.url(), cluster.binaries.clone(), CancellationToken::new());
@@ -91,6 +98,16 @@ impl PrivatePostgres {
             supervisor: tokio::spawn(cluster.supervise(running, stop.clone())),
             stop: stop.drop_guard(),
         })
+    }
+
+    pub(crate) fn exists_in(data_dir: &Path) -> bool {
+        // Whoever may not look is told so by the next step.
+        data_dir.join("postgres/data").try_exists().unwrap_or(true)
+    }
+
+    /// Of the one that another process runs there.
+    pub(crate) fn url_in(data_dir: &Path) -> String {
+        url(&ShortDir::find(data_dir).unwrap_or_else(|| data_dir.join("postgres")), PORT)
     }
 
     pub fn url(&self) -> &str {
@@ -104,7 +121,7 @@ impl PrivatePostgres {
 
     pub async fn stop(self) {
         drop(self.stop);
-        // If it panicked, dropping its tether has asked Postgres to stop all the same.
+        // If it panicked, dropping its guard has asked Postgres to stop all the same.
         let _ = self.supervisor.await;
     }
 }
@@ -112,7 +129,7 @@ impl PrivatePostgres {
 struct Cluster {
     dir: PathBuf,
     /// Holds the socket when `dir` is too long for one.
-    short_dir: Option<TempDir>,
+    short_dir: Option<ShortDir>,
     log: PathBuf,
     account: Account,
     binaries: PathBuf,
@@ -121,47 +138,41 @@ struct Cluster {
 
 impl Cluster {
     fn url(&self) -> String {
-        let socket_dir = self.short_dir.as_ref().map_or(&*self.dir, TempDir::path).to_string_lossy();
-        let host: String = url::form_urlencoded::byte_serialize(socket_dir.as_bytes()).collect();
-        let port = self.settings.iter().find_map(|setting| setting.strip_prefix("port=")).unwrap_or("5432");
-        format!("postgres://{USER}@localhost:{port}/postgres?sslmode=disable&host={host}")
+        let port = self.settings.iter().find_map(|setting| setting.strip_prefix("port=")).unwrap_or(PORT);
+        url(self.short_dir.as_ref().map_or(&self.dir, ShortDir::path), port)
     }
 
     /// Made under another name first, so that a crash leaves no half a cluster.
     async fn create(&self) -> anyhow::Result<()> {
+        let log = self.take_over_log().await?;
+        let logged_before = log.metadata()?.len().try_into()?;
+        // On this signal it removes what it has made.
+        let guard = ProcessGroupGuard::new(Signal::SIGTERM)?;
         let (mut command, dir) = self.account.command_in(&self.binaries.join("initdb"), &self.dir)?;
-        let draft = tempfile::Builder::new().prefix("new-").tempdir_in(&self.dir)?;
-        self.account.give(draft.path())?;
-        command.arg("--pgdata").arg(dir.join(draft.path().file_name().unwrap_or_default()));
+        let writer = format!("{DRAFT_PREFIX}data");
+        command.arg("--pgdata").arg(dir.join(&writer));
         // Trust is safe here: the socket is in a directory that only its account and root can enter.
         command.args(["--username", USER, "--auth=trust", "--encoding=UTF8", "--locale=C"]);
-        // In a group of its own, Ctrl-C does not make it fail; it is quick.
-        let output = command
-            .process_group(0)
-            .stdout(Stdio::null())
-            .stderr(Stdio::piped())
-            .kill_on_drop(true)
-            .spawn()?
-            .wait_with_output()
-            .await?;
-        let said = String::from_utf8_lossy(&output.stderr);
+        let status = command.process_group(guard.group()).stdout(Stdio::null()).stderr(log).status().await?;
+        guard.end().await;
         ensure!(
-            output.status.success(),
+            status.success(),
             "cannot create a database in {}; use --database-url instead: {}",
             self.dir.display(),
-            said.trim()
+            String::from_utf8_lossy(fs::read(&self.log)?.get(logged_before..).unwrap_or_default()).trim()
         );
-        Ok(fs::rename(draft.keep(), self.dir.join("data"))?)
+        fs::rename(self.dir.join(writer), self.dir.join("data"))?;
+        Ok(sync(&self.dir)?)
     }
 
-    async fn start(&self) -> anyhow::Result<(Child, Tether)> {
+    async fn start(&self) -> anyhow::Result<(Child, ProcessGroupGuard)> {
         let log = self.take_over_log().await?;
-        let tether = Tether::new(Signal::SIGINT)?;
+        let guard = ProcessGroupGuard::new(Signal::SIGINT)?;
         let (mut command, dir) = self.account.command_in(&self.binaries.join("postgres"), &self.dir)?;
-        let socket_dir = self.short_dir.as_ref().map_or(&*dir, TempDir::path);
+        let socket_dir = self.short_dir.as_ref().map_or(&*dir, ShortDir::path);
         command.arg("-D").arg(dir.join("data")).args([
             "-p",
-            "5432",
+            PORT,
             "-c",
             "listen_addresses=",
             "-c",
@@ -170,7 +181,7 @@ impl Cluster {
         // Quoted, since the setting is a list and a path may have a comma.
         command.arg("-k").arg(format!("\"{}\"", socket_dir.to_string_lossy().replace('"', "\"\"")));
         command.args(self.settings.iter().flat_map(|setting| ["-c", setting]));
-        let mut child = command.stdout(log.try_clone()?).stderr(log).process_group(tether.group()).spawn()?;
+        let mut child = command.stdout(log.try_clone()?).stderr(log).process_group(guard.group()).spawn()?;
 
         let (options, deadline) = (self.url().parse()?, Instant::now() + START_TIMEOUT);
         while !slackwater_store::is_accepting(&options).await {
@@ -185,11 +196,11 @@ impl Cluster {
             }
             sleep(POLL).await;
         }
-        Ok((child, tether))
+        Ok((child, guard))
     }
 
-    /// Every Postgres process inherits the locked log. So once the lock is ours, none is left of an
-    /// earlier run, and its lock files are stale even if their process id has been used again.
+    /// Every Postgres process inherits the locked log. So once the lock is ours, none is left of an earlier
+    /// run: nobody works on a writer, and the lock files are stale even if their process id has been used again.
     async fn take_over_log(&self) -> anyhow::Result<File> {
         let log = File::options().create(true).append(true).open(&self.log)?;
         let deadline = Instant::now() + PREDECESSOR_TIMEOUT;
@@ -210,17 +221,18 @@ impl Cluster {
             // Usually there is none, and if one cannot be removed Postgres says so.
             let _ = fs::remove_file(self.dir.join(stale));
         }
+        remove_drafts(&self.dir, DRAFT_PREFIX);
         if log.metadata()?.len() > LONGEST_LOG_BYTES {
             log.set_len(0)?;
         }
         Ok(log)
     }
 
-    async fn supervise(self, (mut child, mut tether): (Child, Tether), stop: CancellationToken) {
+    async fn supervise(self, (mut child, mut guard): (Child, ProcessGroupGuard), stop: CancellationToken) {
         while let Some(status) = stop.run_until_cancelled(child.wait()).await {
             tracing::warn!(status = ?status.ok(), "the private Postgres has died; starting it again");
             match stop.run_until_cancelled(self.start()).await {
-                Some(Ok(running)) => (child, tether) = running,
+                Some(Ok(running)) => (child, guard) = running,
                 Some(Err(error)) => {
                     tracing::error!("{error:#}");
                     sleep(Duration::from_secs(1)).await;
@@ -228,8 +240,23 @@ impl Cluster {
                 None => break,
             }
         }
-        tether.cut().await;
+        guard.end().await;
         // However it ends, it has ended.
         let _ = child.wait().await;
+    }
+}
+
+fn url(socket_dir: &Path, port: &str) -> String {
+    let host: String =
+        url::form_urlencoded::byte_serialize(socket_dir.to_string_lossy().as_bytes()).collect();
+    format!("postgres://{USER}@localhost:{port}/postgres?sslmode=disable&host={host}")
+}
+
+/// Removes the folders that a killed start left in `dir`. One that resists is tried again by the next start.
+fn remove_drafts(dir: &Path, prefix: &str) {
+    for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
+        if entry.file_name().to_string_lossy().starts_with(prefix) {
+            let _ = fs::remove_dir_all(entry.path());
+        }
     }
 }

@@ -4,11 +4,11 @@ use std::{sync::Arc, time::Duration as StdDuration};
 
 use slackwater_launcher::LocalLauncher;
 use slackwater_model::{Duration, limits};
-use slackwater_planner::Server;
+use slackwater_planner::{KEEPER, Server};
 use slackwater_store::{Peer, Store};
 use tokio_util::sync::CancellationToken;
 
-use crate::{chores::Chore, dispatch::Dispatch};
+use crate::{chores::Chore, dispatch::Dispatch, relay::Relay};
 
 const CHECK_IN_EVERY: StdDuration = StdDuration::from_secs(1);
 /// Covers a restart. With a longer heartbeat timeout, that is waited for before a server counts as away.
@@ -19,6 +19,7 @@ const FALLBACKS: usize = 4;
 pub struct CheckIn {
     pub store: Store,
     pub dispatch: Dispatch,
+    pub relay: Relay,
     pub launcher: Arc<LocalLauncher>,
     pub server: Server,
     pub url: String,
@@ -35,7 +36,15 @@ impl Chore for CheckIn {
             self.superseded.cancel();
         }
         let traffic = self.dispatch.traffic();
-        let peers = self.store.check_in(self.server.host, &self.url, traffic.silence_here()).await?;
+        let (stores, silence) = (self.dispatch.object_stores(), traffic.silence_here());
+        let peers = self
+            .store
+            .check_in(self.server.host, &self.url, self.relay.own_url(), stores.local_id(), silence)
+            .await?;
+        stores.note_peers(
+            peers.iter().filter(|peer| peer.silent_for < AWAY_AFTER).map(|peer| peer.local_store),
+        );
+        self.relay.note_peers(&peers);
         traffic.note_elsewhere(peers.iter().map(|peer| peer.unasked_for).min());
         self.dispatch.set_shared(peers.iter().any(|peer| peer.silent_for < AWAY_AFTER));
         let urls = urls(&self.url, peers);
@@ -52,6 +61,8 @@ impl Chore for CheckIn {
             });
             note.await?;
         }
+        // For a server that died while it revoked one, and an executor that registered just then.
+        self.dispatch.stop_executors_of_revoked_tokens(KEEPER).await?;
         Ok(CHECK_IN_EVERY)
     }
 }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::{Digest, Sha256};
-use slackwater_model::{ExecutorId, records::GroupId};
+use slackwater_model::{ExecutorId, Source};
+use slackwater_records::{GroupId, Location};
 use slackwater_store::SecretHash;
 use subtle::ConstantTimeEq;
 
@@ -79,6 +80,13 @@ impl Signer {
     /// Tells this installation's pods from those of another in the same namespace.
     pub fn installation(&self) -> String {
         self.sign("installation")[..16].to_owned()
+    }
+
+    /// A copy with its address, and the key that opens it.
+    pub fn source(&self, Location { key, total, content, data_url }: Location) -> Source {
+        let query = content.version.map(|version| format!("?version={version}")).unwrap_or_default();
+        let url = format!("{data_url}/partitions/{}/{}{query}", key.dataset, key.index);
+        content.at((key.dataset, key.index), total, url, self.data_key(key.executor))
     }
 
     pub fn data_key(&self, executor: ExecutorId) -> String {

@@ -1,17 +1,18 @@
 //! Starting and stopping the server.
 
 mod background;
-mod database;
+mod connection;
+pub(crate) mod database;
 mod first_start;
 mod http;
 mod options;
-mod short_reads;
+mod pod_watches;
+mod temporary;
 mod tls;
+mod urls;
+mod wire;
 
-use std::{
-    io::{self, IsTerminal},
-    net::{Ipv4Addr, SocketAddr},
-};
+use std::io::{self, IsTerminal};
 
 use anyhow::{anyhow, ensure};
 pub use options::{DEFAULT_ADDRESS, Options};
@@ -24,13 +25,14 @@ use tokio::{
     task::JoinHandle,
 };
 use tokio_util::sync::CancellationToken;
+use urls::Urls;
 
 use crate::{
-    api,
     app::{App, Parts},
     chores::Background,
     data_dir::DataDir,
     postgres::PrivatePostgres,
+    router::router,
     secrets::{self, Signer},
 };
 
@@ -39,6 +41,9 @@ const SHUTDOWN_GRACE: Duration = Duration::from_secs(10);
 
 /// Serves until SIGINT or SIGTERM.
 pub async fn run(options: Options) -> anyhow::Result<()> {
+    if options.temporary {
+        return temporary::run(options).await;
+    }
     let interrupted = on_interrupt(None)?;
     let listener = bind(&options.listen).await?;
     let Some(server) = interrupted.run_until_cancelled(Server::start(listener, options)).await.transpose()?
@@ -53,6 +58,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     if server.is_first_start || io::stdout().is_terminal() {
         println!("Sign in once with {}", server.sign_in_link().await?);
     }
+    first_start::finish(&server.data_dir)?;
 
     // Only a newer version's migration closes a server that was not interrupted.
     let is_superseded = interrupted.run_until_cancelled(server.app.closing.cancelled()).await.is_some();
@@ -102,19 +108,22 @@ impl Server {
             .zip(options.tls_key.clone())
             .map(|(cert, key)| Tls::load(cert, key))
             .transpose()?;
-        let url = own_url(&options, listener.local_addr()?);
         let data_dir = DataDir::open(options.data_dir.clone())?;
         let (store, postgres) = database::open(&options, &data_dir).await?;
 
-        let candidate: [u8; 32] = rand::random();
-        let secret = store.installation_secret(&candidate).await?;
+        let (secret, mut is_first_start) = first_start::secret(&store, &data_dir).await?;
         let admin_from_environment =
             options.admin_token.as_deref().map(str::trim).filter(|token| !token.is_empty());
         let (signer, closing, background) =
             (Signer::new(&secret), CancellationToken::new(), Background::default());
+        let urls = Urls::new(&options, listener.local_addr()?);
+        let (dispatch, relay) =
+            background::start(&options, &store, &data_dir, &urls, &signer, &closing, &background).await?;
+        let has_executor_url = options.executor_url.is_some() || options.public_url.is_some();
+        let (url, executor_url) = (urls.public, has_executor_url.then_some(urls.for_executors));
         let app = App::from(Parts {
-            dispatch: background::start(&options, &store, &data_dir, &url, &signer, &closing, &background)
-                .await?,
+            dispatch,
+            relay,
             background,
             launchers: options.launchers.clone(),
             store,
@@ -122,19 +131,20 @@ impl Server {
             fetcher: Fetcher::default(),
             admin_token_from_environment: admin_from_environment.map(secrets::hash),
             url: url.clone(),
+            executor_url,
             closing: closing.clone(),
         });
         let admin_token = match admin_from_environment {
             Some(token) => token.to_owned(),
             None => first_start::admin_token(&app, &data_dir).await?,
         };
-        let is_first_start = secret == candidate;
-        if is_first_start && postgres.is_some() && options.launchers.iter().any(|kind| kind == "local") {
-            first_start::create_default_group(&app).await?;
+        if postgres.is_some() && options.launchers.iter().any(|kind| kind == "local") {
+            is_first_start |= first_start::create_default_group(&app, is_first_start).await?;
         }
 
+        background::sweep_stores(&options, &app);
         tls.iter().for_each(|tls| app.background.repeat(tls.clone()));
-        let http = tokio::spawn(http::serve(listener, tls, api::router(app.clone()), closing));
+        let http = tokio::spawn(http::serve(listener, tls, router(app.clone()), closing));
         Ok(Self { app, url, admin_token, is_first_start, http, postgres, data_dir })
     }
 
@@ -145,6 +155,10 @@ impl Server {
     /// Answers what is parked, finishes what is in flight, then stops the private Postgres.
     pub async fn stop(mut self) {
         self.app.closing.cancel();
+        // The demo's has lasted until now.
+        if let Err(error) = first_start::finish(&self.data_dir) {
+            tracing::warn!("{error:#}");
+        }
         let finish = async {
             // Serving only ends in an error if it panicked, which has been logged.
             let _ = (&mut self.http).await;
@@ -158,14 +172,4 @@ impl Server {
             postgres.stop().await;
         }
     }
-}
-
-fn own_url(options: &Options, mut address: SocketAddr) -> String {
-    if let Some(url) = &options.public_url {
-        return url.as_str().trim_end_matches('/').to_owned();
-    }
-    if address.ip().is_unspecified() {
-        address.set_ip(Ipv4Addr::LOCALHOST.into());
-    }
-    format!("{}://{address}", if options.tls_cert.is_some() { "https" } else { "http" })
 }

@@ -8,6 +8,7 @@ mod workload;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use bytesize::ByteSize;
 use serde::Serialize;
 use slackwater_cli::{
     connection::Connection,
@@ -16,13 +17,14 @@ use slackwater_cli::{
     print,
     table::{self, Row},
 };
-use slackwater_model::{Duration, GroupSpec, words};
-use slackwater_planner::simulation::{Outcome, simulate};
+use slackwater_model::{Duration, GroupSpec, limits, words};
+use slackwater_planner::simulation::{Outcome, Results, simulate};
 
 pub const EXAMPLES: &str = "\
 Examples:
   slackwater simulate day.csv --policy now.yaml --policy cheaper.yaml --boot 10s --svg day.svg
   slackwater simulate --group default --range 6h --policy cheaper.yaml
+  slackwater simulate day.csv --policy now.yaml --policy stored.yaml --result-size 50MB --read-after 4min
 
 A workload:
   submit_seconds,tasks,task_seconds
@@ -51,6 +53,18 @@ pub struct Options {
     #[arg(long, default_value = "10s", value_name = "DURATION")]
     boot: Duration,
 
+    /// The size of each task's result, such as 50MB [default: tasks leave no data]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    result_size: Option<u64>,
+
+    /// The time from a job's end until its result has been read, and is released
+    #[arg(long, default_value = "1min", value_name = "DURATION", requires = "result_size")]
+    read_after: Duration,
+
+    /// What one executor moves in a second, to the store or to a peer
+    #[arg(long, default_value = "50MiB", value_name = "SIZE", value_parser = size, requires = "result_size")]
+    store_speed: u64,
+
     /// Draw load against capacity into this file
     #[arg(long, value_name = "FILE")]
     svg: Option<PathBuf>,
@@ -63,6 +77,13 @@ pub struct Options {
     connection: Connection,
 }
 
+fn size(text: &str) -> Result<u64, String> {
+    let bytes = text.parse::<ByteSize>().ok().map(|size| size.0);
+    bytes.filter(|bytes| (1..=limits::PARTITION_BYTES).contains(bytes)).ok_or_else(|| {
+        format!("must be a size like 50MB or 2GiB, from 1 byte to {}", ByteSize(limits::PARTITION_BYTES))
+    })
+}
+
 #[derive(Serialize)]
 struct Summary {
     policy: String,
@@ -71,6 +92,7 @@ struct Summary {
     mean_wait_seconds: f64,
     p95_wait_seconds: f64,
     launches: u64,
+    stored_bytes: u64,
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
@@ -88,9 +110,14 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         (None, file) => workload::parse(&Input::read(file.as_deref().unwrap_or("-".as_ref()))?)?,
     };
 
+    let data = options.result_size.map(|bytes| Results {
+        bytes,
+        read_after: options.read_after,
+        speed: options.store_speed,
+    });
     let mut results = Vec::new();
     for (name, spec) in policies {
-        let outcome = simulate(&workload, spec, options.boot);
+        let outcome = simulate(&workload, spec, options.boot, data);
         let outcome = outcome.map_err(|problem| Exit::Invalid.with(format!("{name}: {problem}")))?;
         results.push((Summary::of(name, &outcome), outcome.levels));
     }
@@ -124,6 +151,7 @@ impl Summary {
             mean_wait_seconds: seconds((waited_ms as f64 / waits.len().max(1) as f64).round() as u64),
             p95_wait_seconds: seconds(p95.as_millis()),
             launches: outcome.launches,
+            stored_bytes: outcome.stored_bytes,
         }
     }
 
@@ -135,8 +163,16 @@ impl Summary {
 }
 
 impl Row for Summary {
-    const COLUMNS: &[&str] =
-        &["POLICY", ">SLOT-SECONDS", ">WORKED", ">PAID/WORKED", ">MEAN WAIT", ">P95 WAIT", ">LAUNCHES"];
+    const COLUMNS: &[&str] = &[
+        "POLICY",
+        ">SLOT-SECONDS",
+        ">WORKED",
+        ">PAID/WORKED",
+        ">MEAN WAIT",
+        ">P95 WAIT",
+        ">LAUNCHES",
+        ">STORED",
+    ];
 
     fn cells(&self) -> Vec<String> {
         vec![
@@ -147,6 +183,7 @@ impl Row for Summary {
             format!("{:.1} s", self.mean_wait_seconds),
             format!("{:.1} s", self.p95_wait_seconds),
             words::number(self.launches),
+            table::bytes(self.stored_bytes),
         ]
     }
 }

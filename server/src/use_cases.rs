@@ -1,28 +1,47 @@
 //! What can be done, as methods of [`App`]. Each checks the caller's role first, then the input.
 
+mod acts;
+mod checks;
 mod datasets;
 mod executors;
+mod finished;
 mod groups;
 mod holds;
+mod inputs;
+mod items;
+mod job_specs;
 mod jobs;
+mod logs;
+mod mending;
+mod metrics;
 mod overview;
 mod protocol;
 mod reader;
 mod reads;
+mod results;
+mod stored;
 mod tokens;
+mod uploads;
 
 use std::time::Duration as StdDuration;
 
+pub use acts::{LOSS_GREW, Mode, Outcome};
 pub use datasets::Release;
 pub use groups::{GroupChange, Precondition, VersionedGroup};
-pub use reads::{Download, RangeRequest};
-use slackwater_model::{Duration, Event, Page, limits, records::GroupId};
+pub use job_specs::{SpecChoice, SpecText};
+pub use logs::LogText;
+pub use protocol::SyncReply;
+pub use reads::{Download, Part, RangeRequest};
+use slackwater_model::{Duration, Event, Page, limits};
+use slackwater_records::GroupId;
 use slackwater_store::{EventFilter, Listing};
+pub use tokens::SERVER;
 use tokio::time::{Instant, timeout_at};
 
 use crate::{
     app::App,
     auth::{Permission, User},
+    dispatch::{Milestone, Topic},
     error::Result,
 };
 
@@ -36,26 +55,31 @@ impl App {
         filter: &EventFilter,
         listing: Listing<i64>,
     ) -> Result<Page<Event>> {
-        Ok(self.store.events(filter, &visible(user, listing)?).await?)
+        // What is asked for by its id may belong to an earlier group of the same name.
+        let is_by_id = filter.executor.is_some() || filter.job.is_some() || filter.dataset.is_some();
+        let group = listing.groups.as_ref().and_then(|groups| groups.first()).filter(|_| !is_by_id).cloned();
+        Ok(self.store.events(filter, group.as_deref(), &visible(user, listing)?).await?)
     }
 
     /// Reads until `is_done`, the wait is over or the server is closing, and returns the last reading.
     async fn wait_for<T, Reading: Future<Output = Result<T>>>(
         &self,
-        group: GroupId,
+        (group, topic): (GroupId, Topic),
         wait: Duration,
+        concerns: impl Fn(&Milestone) -> bool,
         read: impl Fn() -> Reading,
         is_done: impl Fn(&T) -> bool,
     ) -> Result<T> {
         let deadline = Instant::now() + wait.min(limits::WAIT).to_std();
-        let mut milestones = self.dispatch.milestones(group);
+        let mut milestones = self.dispatch.milestones(group, topic);
         loop {
             let reading = read().await?;
             if is_done(&reading) || Instant::now() >= deadline || self.closing.is_cancelled() {
                 return Ok(reading);
             }
-            let woken = timeout_at(deadline.min(Instant::now() + RECHECK_EVERY), milestones.changed());
-            if let Some(Ok(Err(_))) = self.closing.run_until_cancelled(woken).await {
+            let next = milestones.next(&concerns);
+            let woken = timeout_at(deadline.min(Instant::now() + RECHECK_EVERY), next);
+            if let Some(Ok(None)) = self.closing.run_until_cancelled(woken).await {
                 // The group's writer has ended, so nothing more can happen.
                 return read().await;
             }

@@ -16,3 +16,12 @@ tests:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 25m
         exp_samples: [{ labels: '{alertname="SlackwaterDown"}', value: 1 }]
+  - interval: 1m
+    input_series:
+      - { series: 'up{job="slackwater"}', values: 1x20 }
+      - { series: 'slackwater_demand_problems{group="e"}', values: 0x4 2x15 }
+    promql_expr_test:
+      - { expr: 'count(ALERTS{alertstate="firing"}) or vector(0)', eval_time: 12m, exp_samples: [{ labels: '{}', value: 0 }] }
+      - expr: count by (alertname, group) (ALERTS{alertstate="firing"})
+        eval_time: 16m
+        exp_samples: [{ labels: '{alertname="SlackwaterDemandProblem",group="e"}', value: 1 }]

@@ -81,3 +81,25 @@ fn an_sdk_gets_readable_names_descriptions_and_valid_examples() {
     TokenSpec::read(example("TokenSpec")).unwrap();
     serde_json::from_value::<SyncRequest>(example("SyncRequest")).unwrap();
 }
+
+#[test]
+fn the_rust_client_has_every_route_with_every_option() {
+    let document: Value = serde_json::from_str(COMMITTED).unwrap();
+    let mut documented = Vec::new();
+    for (path, operations) in document["paths"].as_object().unwrap() {
+        for (method, operation) in operations.as_object().unwrap() {
+            let options =
+                operation["parameters"].as_array().into_iter().flatten().filter(|it| it["in"] != "path");
+            let options = Vec::from_iter(options.map(|it| it["name"].as_str().unwrap().to_lowercase()));
+            let name = operation["operationId"].as_str().unwrap();
+            documented.push(format!("{name} {} {path} {options:?}", method.to_uppercase()));
+        }
+    }
+    let routes = slackwater_client::api::ROUTES.iter();
+    let mut declared = Vec::from_iter(
+        routes.map(|(name, method, path, options)| format!("{name} {method} /api/v1{path} {options:?}")),
+    );
+    documented.sort();
+    declared.sort();
+    assert_eq!(declared, documented);
+}

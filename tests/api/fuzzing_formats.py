@@ -12,4 +12,13 @@ SPANS = strategies.builds(
 schemathesis.openapi.format("time-span", SPANS)
 schemathesis.openapi.format("time-span-or-never", SPANS | strategies.just("never"))
 schemathesis.openapi.format("dataset-id", strategies.from_regex(r"[a-z][a-z0-9._-]{0,9}", fullmatch=True))
+schemathesis.openapi.format("store-name", strategies.sampled_from(["local", "other"]))
+schemathesis.openapi.format("count-or-percentage", strategies.sampled_from(["0", "3", "2.5%", "100%"]))
 schemathesis.openapi.format("sha256", strategies.binary(min_size=32, max_size=32).map(bytes.hex))
+
+
+@schemathesis.hook
+def before_call(context, case, kwargs):
+    """The server connects to a data_url that it accepts, so none may lead off this machine."""
+    if isinstance(case.body, dict) and "://" in str(case.body.get("data_url")):
+        case.body["data_url"] = "http://127.0.0.1:9"

@@ -17,7 +17,8 @@ async fn a_group_is_shown_as_written_and_with_its_preset_filled_in() {
             "scale_up": "at_once", "executor_idle_timeout": "1min", "spare_executors": 1, "surplus_idle_timeout": "2s",
             "scale_down": "at_once", "scale_down_cooldown": "1s", "drain_timeout": "1h 30min", "boot_timeout": "3min",
         },
-        "data": { "result_ttl": "5min", "reported_ttl": "never", "completion_timeout": "5min", "on_idle": "hand_off" },
+        "data": { "result_ttl": "5min", "reported_ttl": "never", "completion_timeout": "5min", "on_idle": "hand_off",
+                "store": null, "store_when": "idle", "failed_result_ttl": "5min" },
         "paused": false,
     });
     assert_eq!(created["effective"], responsive);

@@ -20,7 +20,10 @@ async fn stages_read_each_or_all_of_what_came_before() {
     );
     let tasks = app.list(&format!("{job}/tasks?limit=2")).await;
     assert_eq!(each(tasks.clone(), "stage"), json!(["say", "say", "say", "shout", "shout", "shout", "sort"]));
-    assert_eq!(each(tasks, "item"), json!(["/x/pear.txt", "apple.csv", "fig", null, null, null, null]));
+    assert_eq!(
+        each(tasks, "item"),
+        json!(["/x/pear.txt", "apple.csv", "fig", "/x/pear.txt", "apple.csv", "fig", null])
+    );
 }
 
 #[tokio::test]
@@ -57,7 +60,13 @@ async fn by_default_a_task_that_fails_for_good_stops_its_job() {
     failing.open();
 
     let ended = app.ends(&job, "failed").await;
-    assert_eq!(ended["error"], "task 1 of stage s failed after 1 attempt: exited with code 4");
+    assert_eq!(
+        ended["error"],
+        format!(
+            "task 1 of stage s failed after 1 attempt: exited with code 4 (on executor {})",
+            text(&app.list("/executors").await[0]["name"])
+        )
+    );
     assert_eq!(app.outcomes(&job).await, json!([["cancelled"], ["failed"], []]));
     assert_eq!(
         each(app.list(&format!("{job}/tasks")).await, "state"),

@@ -43,6 +43,8 @@ async fn metrics_count_what_happened_without_a_label_for_any_job_or_executor() {
         (r#"busy_slots{group="g"}"#, 1.0),
         (r#"max_slots{group="g"}"#, 8.0),
         (r#"backlog_tasks{group="g"}"#, 1.0),
+        (r#"waiting_tasks{group="g",reason="slot"}"#, 1.0),
+        (r#"waiting_tasks{group="g",reason="paused"}"#, 0.0),
         (r#"held_bytes{group="g"}"#, 7.0),
         (r#"datasets{group="g",state="complete"}"#, 1.0),
         (r#"launches_total{group="g"}"#, 0.0),

@@ -7,10 +7,20 @@ use crate::harness::*;
 const ADMIN: &[&str] = &["admin"];
 const OPERATE: &[&str] = &["admin", "operator"];
 const USE: &[&str] = &["admin", "operator", "client"];
-const SEE: &[&str] = &["admin", "operator", "client", "viewer", "viewer of all"];
+const READ: &[&str] = &["admin", "operator", "client", "reader"];
+const SEE: &[&str] = &["admin", "operator", "client", "reader", "viewer", "viewer of all"];
 /// Those for another group get a list too, which must have nothing of this one.
-const LIST: &[&str] =
-    &["admin", "operator", "client", "viewer", "viewer of all", "other client", "other viewer"];
+const LIST: &[&str] = &[
+    "admin",
+    "operator",
+    "client",
+    "reader",
+    "viewer",
+    "viewer of all",
+    "other client",
+    "other reader",
+    "other viewer",
+];
 
 /// Who may call each operation for the group `g`, and a valid body. A new route fails here until it is added.
 fn rule(operation: &str) -> (Vec<&'static str>, Value) {
@@ -21,13 +31,33 @@ fn rule(operation: &str) -> (Vec<&'static str>, Value) {
         }
         "get_group" | "get_group_status" | "get_group_history" | "get_executor" | "get_job"
         | "list_tasks" | "get_dataset" | "list_partitions" | "list_holds" => (SEE, Value::Null),
-        "cancel_job" | "retry_job" | "read_job_result" | "release_job_data" | "release_dataset"
-        | "read_partition" | "release_partition" | "end_hold" => (USE, Value::Null),
-        "patch_dataset" | "take_hold" | "renew_hold" => (USE, ttl),
+        "get_job_spec"
+        | "list_finished_tasks"
+        | "read_job_result"
+        | "read_partition"
+        | "read_partitions"
+        | "read_attempt_output" => (READ, Value::Null),
+        "run_checks" => (OPERATE, Value::Null),
+        "patch_job" => (USE, json!({ "priority": 1 })),
+        "call_off_release"
+        | "call_off_job_release"
+        | "cancel_job"
+        | "retry_job"
+        | "release_job_data"
+        | "release_dataset"
+        | "release_partition"
+        | "release_partitions"
+        | "end_hold" => (USE, Value::Null),
+        "patch_job_data" | "patch_dataset" | "take_hold" | "renew_hold" => (USE, ttl),
+        "create_dataset" => (USE, json!({ "group": "g", "total": 1 })),
+        "upload_partition" => (USE, json!("bytes")),
+        "add_items" => (USE, json!({ "first_index": 0 })),
         "submit_job" => (USE, json!({ "group": "g", "stages": [{ "name": "s", "command": ["true"] }] })),
         "drain_executor" | "call_off_drain" | "stop_executor" => (OPERATE, json!({})),
         "drain_together" => (OPERATE, json!({ "host": "of-g" })),
         "launch_executors" => (OPERATE, json!({ "count": 1 })),
+        "report_demand" => (OPERATE, json!({ "slots": 0, "ttl": "1h" })),
+        "withdraw_demand" => (OPERATE, Value::Null),
         "put_group" | "patch_group" => (ADMIN, json!({ "launcher": { "kind": "external" } })),
         "create_token" => (ADMIN, json!({ "name": "new", "role": "viewer" })),
         "delete_group" | "list_tokens" | "revoke_token" => (ADMIN, Value::Null),
@@ -36,8 +66,9 @@ fn rule(operation: &str) -> (Vec<&'static str>, Value) {
         }
         "sync_executor" => return (own(&[]), json!({ "seq": 100 })),
         "get_attempt" => return (own(SEE), Value::Null),
-        "get_attempt_log" => return (own(USE), Value::Null),
+        "get_attempt_log" => return (own(READ), Value::Null),
         "list_attempt_inputs" => return (own(ADMIN), Value::Null),
+        "get_files_source" => return ([own(ADMIN), vec!["another executor"]].concat(), Value::Null),
         _ => panic!("say who may call {operation}"),
     };
     (callers.to_vec(), body)
@@ -82,10 +113,12 @@ impl Fixture {
             ("own executor", executor.api.token.clone()),
             ("another executor", neighbour.api.token),
         ]);
-        let stored: [(_, _, &[&str]); 9] = [
+        let stored: [(_, _, &[&str]); 11] = [
             ("admin", "admin", &[]),
             ("operator", "operator", &[]),
             ("client", "client", &["g"]),
+            ("reader", "reader", &["g"]),
+            ("other reader", "reader", &["other"]),
             ("viewer", "viewer", &["g"]),
             ("viewer of all", "viewer", &[]),
             ("executor", "executor", &["g"]),
@@ -113,17 +146,27 @@ impl Fixture {
     async fn operations(&self) -> Vec<(String, Method, String)> {
         let document = self.app.visit("/openapi.json").await.expect(200);
         let mut operations = Vec::new();
-        for (path, methods) in document["paths"].as_object().unwrap() {
+        // No token opens a piece, but a key of its own, which `stores::results` tries.
+        for (path, methods) in
+            document["paths"].as_object().unwrap().iter().filter(|(path, _)| !path.contains("/pieces/"))
+        {
             let path = self
                 .values
                 .iter()
                 .fold(path.clone(), |path, (parameter, value)| path.replace(parameter, value));
             assert!(!path.contains('{'), "give {path} a value");
             for (method, operation) in methods.as_object().unwrap() {
+                let id = text(&operation["operationId"]);
+                let query = if matches!(id, "read_partitions" | "release_partitions" | "list_finished_tasks")
+                {
+                    "?indexes=0"
+                } else {
+                    ""
+                };
                 operations.push((
-                    text(&operation["operationId"]).to_owned(),
+                    id.to_owned(),
                     method.to_uppercase().parse().unwrap(),
-                    path.clone(),
+                    format!("{path}{query}"),
                 ));
             }
         }

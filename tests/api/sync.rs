@@ -68,6 +68,8 @@ async fn an_unlisted_task_is_requeued_and_a_hung_one_times_out() {
     assert_eq!(each(forgetful.take().await, "attempt"), first, "while it is young it is sent again");
 
     app.pass("11min").await;
+    assert_eq!(forgetful.take().await.len(), 0, "for a while it waits for the other executor");
+    app.pass("10s").await;
     assert_ne!(each(forgetful.take().await, "attempt"), first);
     let attempts = app.attempts(&forgotten).await;
     assert_eq!(each(attempts.clone(), "outcome"), json!(["lost", null]));
@@ -76,7 +78,10 @@ async fn an_unlisted_task_is_requeued_and_a_hung_one_times_out() {
     assert_eq!(hanging.sync(json!({ "running": hung_attempt })).await["cancel"], hung_attempt);
     assert_eq!(
         app.ends(&hung, "failed").await["error"],
-        "task 0 of stage s failed after 1 attempt: timed out after 10min"
+        format!(
+            "task 0 of stage s failed after 1 attempt: timed out after 10min (on executor {})",
+            text(&app.read(&hanging.path).await["name"])
+        )
     );
     assert_eq!(app.outcomes(&hung).await, json!([["timed_out"]]));
 }
@@ -210,7 +215,10 @@ async fn what_postgres_would_refuse_is_cleaned_or_refused_before_it_joins_a_batc
         { "attempt": tasks[1]["attempt"], "outcome": "succeeded", "output": { "bytes": u64::MAX } },
     ]);
     executor.sync(json!({ "finished": finished, "disk_free_bytes": u64::MAX, "leaving_in_ms": u64::MAX, "wait_ms": u64::MAX })).await;
-    assert!(text(&app.ends(&job, "failed").await["error"]).contains("a\u{fffd}b; see /attempts/"));
+    let error = app.ends(&job, "failed").await["error"].take();
+    assert!(
+        text(&error).contains("a\u{fffd}b (on executor g-") && text(&error).contains("); see /attempts/")
+    );
     assert_eq!(app.outcomes(&job).await, json!([["failed"], ["failed"]]));
     let registration = json!({ "group": "g", "slots": 0, "name": "a\0", "data_url": "file:///etc" });
     assert_eq!(

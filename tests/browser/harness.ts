@@ -74,7 +74,7 @@ export const test = base.extend<{ server: Server; refusals: RegExp[] }>({
   // Chromium logs every answer of 4xx as an error. A test that asks for one says so here.
   // eslint-disable-next-line no-empty-pattern
   refusals: ({}, use) => use([]),
-  page: async ({ page, server, refusals }, use) => {
+  page: async ({ page, baseURL, refusals }, use) => {
     const faults = [];
     page.on("pageerror", (error) => faults.push(error.message));
     page.on("console", (message) => {
@@ -82,7 +82,7 @@ export const test = base.extend<{ server: Server; refusals: RegExp[] }>({
       if (["error", "warning"].includes(message.type()) && !isAskedFor) faults.push(`${page.url()}: ${message.text()}`);
     });
     page.on("request", (request) => {
-      if (!request.url().startsWith("data:") && new URL(request.url()).origin !== server.url) faults.push(request.url());
+      if (!request.url().startsWith("data:") && new URL(request.url()).origin !== baseURL) faults.push(request.url());
     });
     await use(page);
     await page.close();

@@ -50,7 +50,7 @@ test("empty pages are accessible and fit", async ({ page, server, refusals }) =>
 });
 
 test("filled pages are accessible and fit", async ({ page, server, refusals }) => {
-  const { draining, finished, failed, running, hostile, attempt, token } = await fill(server);
+  const { draining, finished, failed, running, hostile, attempt, token, hold, pending } = await fill(server);
   const result = `/datasets/${finished.stages[0].dataset}`;
   await signIn(page);
   await inspectAll(page, {
@@ -82,6 +82,15 @@ test("filled pages are accessible and fit", async ({ page, server, refusals }) =
     "ask-release-job": `/jobs/${finished.id}/release`,
     "ask-release": `${result}/release`,
     "ask-extend": `${result}/extend`,
+    "ask-hold": `${result}/hold`,
+    "ask-end-hold": `${result}/holds/${hold.id}/end`,
+    "ask-extend-job": `/jobs/${finished.id}/extend`,
+    "ask-call-off-release": `/jobs/${pending.id}/call-off`,
+    "job-waiting": `/jobs/${pending.id}`,
+    "dataset-pending": `/datasets/${pending.stages[0].dataset}`,
+    definition: `/jobs/${failed.id}/definition`,
+    "form-copy": `/new/job?copy=${finished.id}`,
+    "group-deleted": "/groups/old",
     "ask-revoke": `/tokens/${token.id}/revoke`,
   });
 
@@ -96,4 +105,13 @@ test("filled pages are accessible and fit", async ({ page, server, refusals }) =
   await page.getByLabel("Name", { exact: true }).fill("wallboard");
   await page.getByRole("button", { name: "Create" }).click();
   await inspect(page, "token-created");
+
+  refusals.push(/409/, /401/);
+  await page.goto(`/executors/${hostile.id}/stop`);
+  await server.call("POST", "/datasets/shuffle-42/holds", { ttl: "1h" });
+  await page.getByRole("button", { name: "Stop now" }).click();
+  await inspect(page, "ask-again");
+  await page.context().clearCookies();
+  await page.getByRole("button", { name: "Stop now" }).click();
+  await inspect(page, "session-ended");
 });

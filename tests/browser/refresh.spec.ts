@@ -18,7 +18,7 @@ test("focus stays with its row, and a choice with its list, as rows come and go"
   await submit(server, "new");
   await submit(server, "newer");
   await server.call("POST", `/jobs/${dropped.id}/cancel`);
-  await expect(page.locator("tbody th")).toHaveText(["newer", "new", "kept"]);
+  await expect(page.locator("tbody th > a")).toHaveText(["newer", "new", "kept"]);
   await expect(page.getByRole("link", { name: "kept" })).toBeFocused();
   await expect(page.getByLabel("Group")).toHaveValue("other");
 });
@@ -37,12 +37,15 @@ test("open sections and scrolling survive a refresh", async ({ page, server }) =
   await page.locator("#failure-s-0 summary").click();
   await page.locator("#failure-s-1 summary").click();
   const log = page.locator("#failure-s-1 .log");
-  await log.evaluate((element) => element.scrollTo(0, 500));
+  // It opens at its end, from where scrolling counts backwards.
+  const end = (element) => element.getBoundingClientRect().bottom;
+  expect(await log.locator("pre").evaluate(end)).toBeCloseTo(await log.evaluate(end), 0);
+  await log.evaluate((element) => element.scrollTo(0, -500));
   await page.evaluate(() => scrollTo(0, 300));
   await sync({ seq: 3, finished: failed.slice(2) });
   await expect(page.locator(".failure")).toHaveCount(3);
   expect(await page.locator(".failure").evaluateAll((all) => all.map((one) => one.hasAttribute("open")))).toEqual([false, true, false]);
-  expect([await log.evaluate((element) => element.scrollTop), await page.evaluate(() => scrollY)]).toEqual([500, 300]);
+  expect([await log.evaluate((element) => element.scrollTop), await page.evaluate(() => scrollY)]).toEqual([-500, 300]);
 });
 
 test("a hidden tab asks for nothing, and catches up when it is shown", async ({ page, server }) => {

@@ -23,7 +23,7 @@ export async function fill(server) {
   await server.call("PUT", "/groups/etl", {
     launcher: { kind: "local", env: { REGION: "north" } },
     dynamic_allocation: { enabled: true, max_parallelism: 12, executor_parallelism: 4, executor_idle_timeout: "20min" },
-    data: { result_ttl: "1h" },
+    data: { result_ttl: "1h", store: "local", store_when: "always" },
   });
   await server.call("PUT", "/groups/gpu", {
     launcher: { kind: "local", command: ["/opt/gpu/executor"] },
@@ -58,7 +58,7 @@ export async function fill(server) {
   await expect.poll(progress).toMatchObject({ succeeded: 14, running: 12 });
   const draining = (await server.list("/executors?group=etl&state=active"))[0];
   await server.call("POST", `/executors/${draining.id}/drain`);
-  await server.call("POST", `/datasets/${finished.stages[0].dataset}/holds`, { ttl: "2h" });
+  const hold = await server.call("POST", `/datasets/${finished.stages[0].dataset}/holds`, { ttl: "2h" });
 
   const lost = await report(server, { name: "worker-0", host: "rack1-a" }, copies("shuffle-41", 2, 0, 2));
   await server.call("DELETE", `/executors/${lost.id}`);
@@ -68,5 +68,9 @@ export async function fill(server) {
   const token = await server.call("POST", "/tokens", { name: "deploy-bot", role: "client", groups: ["etl", "gpu"] });
   await server.call("POST", "/tokens", { name: HOSTILE, role: "viewer" });
   const attempt = (await server.list(`/jobs/${failed.id}/tasks?state=failed`))[0].attempts[0];
-  return { draining, finished, failed, running, hostile, attempt, token };
+  const pending = await server.call("POST", "/jobs", { group: "engine", name: "backfill", stages: [{ name: "scan", command: ["true"], count: 10 }] });
+  await server.call("DELETE", `/jobs/${pending.id}/data`);
+  await server.call("PUT", "/groups/old", { launcher: { kind: "external" } });
+  await server.call("DELETE", "/groups/old");
+  return { draining, finished, failed, running, hostile, attempt, token, hold, pending };
 }

@@ -43,6 +43,17 @@ async fn a_group_is_changed_looked_at_and_deleted() {
 }
 
 #[tokio::test]
+async fn demand_is_reported_shown_and_withdrawn() {
+    let app = TestApp::with_external_group().await;
+    app.cli("group demand g 2 --ttl 1h").await.ok();
+    assert_eq!(row(&app.cli("group status g").await.ok(), "Demand")[1], "2 slots");
+    app.pass("2h").await;
+    assert_eq!(row(&app.cli("group status g").await.ok(), "Demand")[1], "2 slots (stale)");
+    app.cli("group demand g --withdraw").await.ok();
+    assert_eq!(app.read("/groups/g/status").await["demand"], Value::Null);
+}
+
+#[tokio::test]
 async fn executors_go_by_name_and_a_drain_can_be_waited_for() {
     let app = TestApp::with_external_group().await;
     let _processes = [app.external_executor("one").await, app.external_executor("two").await];
@@ -83,10 +94,10 @@ async fn a_job_is_followed_mended_read_and_released() {
     assert_eq!(app.cli("job submit job.json -g g --idempotency-key k").await.ok(), job);
 
     let listed = row(&app.cli("job list").await.ok(), job);
-    assert_eq!([&listed[2..5], &listed[6..]].concat(), ["failed", "2/3", "1", "\\u{1b}[2J"]);
+    assert_eq!([&listed[2..5], &listed[7..]].concat(), ["failed", "2/3", "1", "\\u{1b}[2J"]);
     assert_eq!(
         row(&app.cli(&format!("job tasks {job} --state failed")).await.ok(), "s ")[5..],
-        ["b", "exited with code 1"]
+        ["b", "-", "exited with code 1"]
     );
     for task in ["", "1 --stage s"] {
         assert!(app.cli(&format!("job log {job} {task}")).await.ok().contains("b: No such file"));
@@ -102,6 +113,27 @@ async fn a_job_is_followed_mended_read_and_released() {
     app.sh(&format!("slackwater job result {job} --release > /dev/full")).await.fails(1, "No space left");
     assert_eq!(app.cli(&format!("job result {job} --release")).await.ok(), "A\nB");
     app.cli(&format!("job result {job}")).await.fails(3, "is gone (requested)");
+}
+
+#[tokio::test]
+async fn a_job_is_found_by_name_copied_and_read_stage_by_stage() {
+    let app = TestApp::with_executors(1, 2).await;
+    let stage = |name| json!({ "name": name, "command": ["echo", name, "{item}"], "items": ["é", "100%"] });
+    let job = app.submit(json!({ "name": "Tide 100%", "stages": [stage("ebb"), stage("flood")] })).await;
+    app.submit(json!({ "name": "Tide 1000", "stages": [stage("ebb")] })).await;
+    let job = job.replace("/jobs/", "");
+    assert_eq!(
+        each(app.cli("job list --name 'E 100%' --json").await.json()["items"].take(), "id"),
+        json!([job])
+    );
+
+    let changed = format!("slackwater job spec {job} | sed s/é/è/g | slackwater job submit - --wait");
+    let copy = app.sh(&changed).await.ok();
+    let last = app.cli(&format!("job result {copy}")).await;
+    last.fails(0, "stage ebb has a result too, which `--stage ebb` writes");
+    assert_eq!(last.ok(), "flood è\nflood 100%");
+    assert_eq!(app.cli(&format!("job result {copy} --stage ebb")).await.ok(), "ebb è\nebb 100%");
+    app.cli(&format!("job result {copy} --stage neap")).await.fails(3, "has no stage neap");
 }
 
 #[tokio::test]
@@ -123,7 +155,7 @@ async fn a_dataset_is_read_held_and_released() {
 
     let hold = dataset("hold", "--ttl 1min").await.ok();
     assert_eq!(dataset("hold", &format!("--ttl 3h --renew {hold}")).await.ok(), hold);
-    assert_eq!(row(&dataset("holds", "").await.ok(), &hold)[1..], ["admin", "hold", "in 2 h"]);
+    assert_eq!(row(&dataset("holds", "").await.ok(), &hold)[1..], ["admin", "hold", "in 3 h"]);
     dataset("release", "").await.fails(0, "it waits for a hold");
     assert_eq!(
         row(&app.cli("dataset list").await.ok(), text(&id))[2..4],
@@ -141,12 +173,16 @@ async fn each_kind_of_failure_has_its_exit_code_and_a_next_step() {
     let id = row(&app.cli("token list").await.ok(), "0").remove(0);
     app.cli(&format!("token revoke {id}")).await.ok();
     app.cli(&format!("group list --token {token}")).await.fails(4, "Set SLACKWATER_TOKEN");
-    app.cli("group list --token '' --data-dir nowhere").await.fails(4, "slackwater serve");
+    app.cli("group list --token '' --data-dir nowhere").await.fails(4, "give the --data-dir that");
+    let without_server = format!("group list --token '' --data-dir nowhere --url http://{}", free_address());
+    app.cli(&without_server).await.fails(4, "start a server");
+    app.cli("job get").await.fails(2, "Usage: slackwater job get [OPTIONS] <JOB>\n");
+    app.cli("group set g zone=a").await.fails(2, "is not a known field; those here are");
     app.cli(&format!("group list --url http://{}", free_address())).await.fails(6, "slackwater serve");
     app.cli("group list --url localhost:7420").await.fails(2, "write it like http://");
     app.cli("group set g pased=true").await.fails(2, "the nearest is `paused`");
     app.cli("job list -g nope").await.fails(0, "there is no group nope");
-    app.cli("job get 019b").await.fails(2, "must be a whole id");
+    app.cli("job get 019b").await.fails(3, "No job is named 019b");
     app.cli("group launch g").await.fails(5, "external");
 }
 

@@ -5,7 +5,7 @@ use nix::sys::signal::Signal;
 use super::Outcome;
 use crate::harness::*;
 
-async fn only_job(app: &TestApp) -> String {
+pub(super) async fn only_job(app: &TestApp) -> String {
     let job = eventually("there is a job", async || app.list("/jobs").await.pop()).await;
     text(&job["id"]).to_owned()
 }
@@ -15,7 +15,7 @@ async fn all_is_released(app: &TestApp) {
     assert_eq!(app.partition_files().len(), 0);
 }
 
-fn lines_of(app: &TestApp, name: &str) -> Vec<String> {
+pub(super) fn lines_of(app: &TestApp, name: &str) -> Vec<String> {
     fs::read_to_string(app.path(name)).unwrap_or_default().lines().map(String::from).collect()
 }
 
@@ -43,6 +43,7 @@ async fn interrupted_and_resumed_it_gives_what_a_loop_gives_and_repeats_only_wha
 
     let resumed = app.cli(&format!("run --resume {job}")).await;
     resumed.fails(1, "6 of 300 items failed:\n  in/007 it's: exited with code 1\n  in/057 $(x): ");
+    resumed.fails(1, "exited with code 1\nLast tried on: g-");
     assert_eq!(resumed.stdout, expected);
     let mut good: Vec<usize> = lines_of(&app, "ran")
         .iter()
@@ -181,12 +182,29 @@ async fn a_command_that_would_go_wrong_for_every_item_is_refused_before_any_runs
     ] {
         app.sh(&format!("slackwater run -g g -- {command} <<<a")).await.fails(2, saying);
     }
-    app.sh("printf 'a\\ncaf\\xe9\\n' | slackwater run -g g -- cat")
+    app.sh("printf 'a\\ncaf\\xe9\\n' >list; slackwater run -g g -- cat <list")
         .await
         .fails(2, "standard input, line 2: is not valid UTF-8");
     app.cli("run -- cat").await.fails(3, "There is no group default");
     app.cli("run -g g -- cat").await.fails(0, "no items");
     assert_eq!(app.list("/jobs").await, [""; 0]);
+}
+
+#[tokio::test]
+#[cfg(target_os = "linux")]
+async fn the_hint_to_resume_reaches_the_terminal_when_ctrl_c_has_ended_the_reader_too() {
+    let app = TestApp::with_executors(1, 1).await;
+    let gate = Gate::new(&app, "gate");
+    app.write("task", gate.script("true"));
+    // The outer shell outlives the interrupt, as an interactive one does, and so keeps the terminal open.
+    app.write("session", "trap : INT; seq 2 | slackwater run -g g -- sh task 2>&1 | tee log");
+    let ctrl_c = r"until [ -e typed ]; do sleep 0.05; done; printf '\003'";
+    let run =
+        Process::spawn(&mut app.script(&format!("({ctrl_c}) | script -qec 'exec bash session' /dev/null")));
+    gate.arrivals(1).await;
+    app.write("typed", "");
+    let shown = Outcome::of(run).await.stdout;
+    assert!(shown.contains("slackwater run --resume "), "{shown}");
 }
 
 #[tokio::test]

@@ -37,6 +37,9 @@ async fn on_a_real_day_responsive_is_cheaper_and_quicker_than_amoros_defaults() 
         scraper::Html::parse_fragment(&std::fs::read_to_string(dir.path().join("day.svg")).unwrap());
     assert_eq!(picture.select(&scraper::Selector::parse("path.load, path.capacity").unwrap()).count(), 4);
     assert!(picture.root_element().text().any(|text| text.contains("<amoro>.properties: 4.")));
+    for axis in ["Slots", "Time since the start"] {
+        assert_eq!(picture.root_element().text().filter(|text| *text == axis).count(), 2);
+    }
 }
 
 #[tokio::test]

@@ -17,14 +17,14 @@ async fn an_executor_is_drained_taken_back_and_stopped() {
     assert_eq!((refused.status, refused.texts("#timeout-error").len()), (422, 1));
     assert_eq!(app.read(path).await["state"], "active");
 
-    confirm(browser, &format!("{path}/drain"), "No peer can take 1 partition (1 B)", &[]).await;
+    confirm(browser, &format!("{path}/drain"), "the deadline loses 4 partitions (1 B so far)", &[]).await;
     assert_eq!(app.read(path).await["state"], "draining");
     confirm(browser, &format!("{path}/call-off"), "3 slots", &[]).await;
     assert_eq!(app.read(path).await["state"], "active");
     confirm(
         browser,
         &format!("{path}/stop"),
-        "interrupts 3 tasks, to be run elsewhere. It loses 1 partition",
+        "interrupts 3 tasks, to be run elsewhere. This loses 1 partition",
         &[],
     )
     .await;
@@ -36,12 +36,15 @@ async fn an_executor_is_drained_taken_back_and_stopped() {
 async fn a_job_is_cancelled_retried_and_released() {
     let Scene { app, job, dataset, .. } = &Scene::new().await;
     let browser = &mut Browser::of_admin(app).await;
-    confirm(browser, &format!("{job}/cancel"), "ends 3 running tasks, and drops 1 queued task", &[]).await;
-    assert_eq!(browser.page(job).await.texts("#heading .actions a"), ["Release its data", "Retry"]);
-    confirm(browser, &format!("{job}/retry"), "runs 1 failed task and 4 cancelled tasks again", &[]).await;
+    confirm(browser, &format!("{job}/cancel"), "cancels 1 job, with 4 tasks running or queued", &[]).await;
+    assert_eq!(
+        browser.page(job).await.texts("#heading .actions a"),
+        ["Definition", "Release its data", "Retry", "Download what there is (1 B)"]
+    );
+    confirm(browser, &format!("{job}/retry"), "runs 5 tasks again", &[]).await;
     assert_eq!(app.read(job).await["state"], "running");
-    confirm(browser, &format!("{job}/release"), "deletes 1 partition (1 B) of 1 dataset", &[]).await;
-    assert!(browser.page(dataset).await.one("#why").starts_with("Its release is due"));
+    confirm(browser, &format!("{job}/release"), "deletes 6 partitions (1 B so far) of 1 dataset", &[]).await;
+    assert!(browser.page(dataset).await.one("#why").starts_with("It goes as asked"));
     assert_eq!(browser.page(job).await.texts("#events .actor")[0], "admin");
 }
 
@@ -55,11 +58,8 @@ async fn a_dataset_is_kept_longer_and_released_past_a_hold() {
     app.post("/datasets/d/holds", json!({ "ttl": "1h" })).await.expect(201);
     let browser = &mut Browser::of_admin(&app).await;
     confirm(browser, "/datasets/d/extend", "2.0 KiB", &[("ttl", "3d 1h")]).await;
-    assert_eq!(
-        browser.page("/datasets/d").await.one("#why"),
-        "It expires in 3 d, unless it is released first."
-    );
-    confirm(browser, "/datasets/d/release", "It has 1 hold.", &[("force", "true")]).await;
+    assert_eq!(browser.page("/datasets/d").await.one("#why"), "It goes in 3 d 1 h.");
+    confirm(browser, "/datasets/d/release", "waits for 1 hold", &[("force", "true")]).await;
     assert_eq!(app.read("/datasets/d").await["state"], "releasing");
 }
 
@@ -67,7 +67,7 @@ async fn a_dataset_is_kept_longer_and_released_past_a_hold() {
 async fn a_group_is_paused_resumed_given_executors_and_deleted() {
     let app = TestApp::with_group(local_group(json!({ "enabled": false }))).await;
     let browser = &mut Browser::of_admin(&app).await;
-    confirm(browser, "/groups/g/pause", "0 ready tasks will wait", &[]).await;
+    confirm(browser, "/groups/g/pause", "0 queued tasks will wait", &[]).await;
     assert_eq!(
         browser.page("/groups/g").await.texts("#heading .actions a"),
         ["Edit", "Resume", "Submit a job"]

@@ -47,6 +47,22 @@ async fn each_fault_is_shown_beside_its_field_and_nothing_typed_is_lost() {
 }
 
 #[tokio::test]
+async fn a_group_gains_and_loses_an_engine_in_its_form() {
+    let app = TestApp::with_external_group().await;
+    let (mut browser, url) = (Browser::of_admin(&app).await, format!("http://{}", free_address()));
+    let refused = browser.fill_in("/groups/g/edit", &[("engine.kind", "spark")]).await;
+    assert_eq!(refused.attributes("[aria-invalid]", "name"), ["engine.url"]);
+    browser.submit(&refused, &[("engine.url", &url), ("engine.args", "--memory '2 g'")]).await.expect(303);
+    let engine = json!({ "kind": "spark", "url": url, "args": ["--memory", "2 g"] });
+    assert_eq!(app.read("/groups/g").await["spec"]["engine"], engine);
+    assert_eq!(browser.page("/groups/g").await.attributes("#engine-pages", "href"), [url]);
+
+    let none = ["engine.kind", "engine.url", "engine.args"].map(|field| (field, ""));
+    browser.fill_in("/groups/g/edit", &none).await.expect(303);
+    assert_eq!(app.read("/groups/g").await["spec"]["engine"], Value::Null);
+}
+
+#[tokio::test]
 async fn saving_a_form_unchanged_changes_no_setting() {
     let launcher = json!({ "kind": "local", "command": ["sh", "-c", "echo 'a'\nexit", ""], "env": { "KEY": "line 1\nline 2 " } });
     let app =
@@ -123,4 +139,70 @@ async fn a_job_of_several_stages_is_submitted_as_json() {
         each(app.read(example.header("location")).await["stages"].take(), "name"),
         json!(["count", "rank"])
     );
+}
+
+#[tokio::test]
+async fn two_admins_variables_are_merged_and_a_clash_is_called_one() {
+    let app =
+        TestApp::with_group(json!({ "launcher": { "kind": "local", "env": { "A": "1", "B": "1" } } })).await;
+    let (mut first, mut second) = (Browser::of_admin(&app).await, Browser::of_admin(&app).await);
+    let late = second.page("/groups/g/edit").await;
+    first.fill_in("/groups/g/edit", &[("launcher.env", "A=2\r\nC=first")]).await.expect(303);
+
+    let clash = second.submit(&late, &[("launcher.env", "A=3\r\nB=1")]).await;
+    assert!(clash.one("#warning").contains("the form has yours in place of theirs"));
+    let merged = second.submit(&late, &[("launcher.env", "A=1\r\nB=1\r\nD=second")]).await;
+    assert!(merged.one("#warning").contains("The form now has both"));
+    second.submit(&merged, &[]).await.expect(303);
+    assert_eq!(
+        app.read("/groups/g").await["spec"]["launcher"]["env"],
+        json!({ "A": "2", "C": "first", "D": "second" })
+    );
+}
+
+#[tokio::test]
+async fn switching_between_the_form_and_json_keeps_what_was_typed() {
+    let app = TestApp::with_external_group().await;
+    let mut browser = Browser::of_admin(&app).await;
+    let switch = ("switch", "true");
+    let json = browser
+        .fill_in("/new/job", &[("stages[0].command", "wc -l"), ("stages[0].items", "a"), switch])
+        .await;
+    let job = json!({ "group": "g", "stages": [{ "name": "main", "command": ["wc", "-l", "{item}"], "items": ["a"] }] });
+    assert_eq!(json.one("#job").parse::<Value>().unwrap(), job);
+    assert_eq!(browser.submit(&json, &[switch]).await.attributes("input.code", "value"), ["wc -l {item}"]);
+
+    let more = r#"{"stages": [{"name": "s", "payload": 1}]}"#;
+    let stays = browser.submit(&json, &[("job", more), switch]).await;
+    assert_eq!((stays.one("#job"), stays.texts("#warning p").len()), (more.to_owned(), 1));
+    assert_eq!(app.list("/jobs").await.len(), 0);
+}
+
+#[tokio::test]
+async fn a_command_in_the_form_does_what_it_would_under_run_or_is_refused_with_the_cure() {
+    let app = TestApp::with_executors(1, 2).await;
+    let mut browser = Browser::of_admin(&app).await;
+    let (command, items) = ("stages[0].command", ("stages[0].items", "/dev/null"));
+    for (typed, result) in [
+        ("wc -l", "0 /dev/null\n"),
+        ("echo issue '#12' {item}", "issue #12 /dev/null\n"),
+        ("sh -c 'echo $A $1'", "1 /dev/null\n"),
+    ] {
+        let job =
+            browser.fill_in("/new/job", &[(command, typed), items, ("stages[0].env", "export A=1")]).await;
+        assert_eq!(app.result(job.header("location")).await, result);
+    }
+    for (typed, cure) in [
+        ("echo {}", "write {item}"),
+        ("echo a; echo b", "sh -c"),
+        ("ls 2>&1", "sh -c"),
+        ("echo issue #12 {item}", "single quotes"),
+    ] {
+        assert!(
+            browser.fill_in("/new/job", &[(command, typed), items]).await.one(".field .error").contains(cure),
+            "{typed}"
+        );
+    }
+    let executor = browser.fill_in("/groups/g/edit", &[("launcher.command", "worker --tag #1")]).await;
+    assert!(executor.one(".field .error").contains("single quotes"));
 }

@@ -50,7 +50,10 @@ async fn the_keepers_sentence_tells_its_times_from_now() {
     app.settles_at(1).await;
     app.round().await;
     let page = Browser::of_admin(&app).await.page("/groups/g").await;
-    assert_eq!(page.one("#why"), "1 slot for 0 tasks: 1 executor idle, and the next may leave in 2 h.");
+    assert_eq!(
+        page.one("#why"),
+        "1 slot for 0 tasks: 1 executor idle, and the next may leave in 2 h 30 min."
+    );
     assert_eq!(page.texts(".chart .launch").len(), 1);
 }
 
@@ -111,6 +114,8 @@ async fn a_dataset_shows_which_executor_has_which_partitions() {
     assert_eq!(page.texts("#holder-all title"), all);
     assert_eq!(page.texts("#holds tbody tr > *")[..2], ["admin", "taken by hand"]);
     let next = browser.page(&page.attributes("[rel=next]", "href")[0]).await;
+    assert_eq!(page.texts("#map td.number"), ["599", "1.2 KiB", "500", "1000 B"]);
+    assert_eq!(next.texts("#map td.number"), ["500", "1000 B", "599", "1.2 KiB"]);
     assert_eq!(next.texts("#map tbody title"), ["Partitions 1000 to 1199: held"; 2]);
 }
 
@@ -164,7 +169,7 @@ async fn filters_and_paging_are_in_the_address() {
         (50, "Running".to_owned())
     );
     let second = browser.page(&first.attributes("[rel=next]", "href")[0]).await;
-    assert_eq!(second.texts("tbody th"), ["0"]);
+    assert_eq!(second.texts("tbody th > a"), ["0"]);
     assert_eq!(second.attributes(".tabs a:last-child", "href"), ["/jobs?group=g&state=cancelled"]);
     assert_eq!(browser.page("/jobs?group=&state=cancelled").await.texts("tbody th"), ["1"]);
 }
@@ -221,5 +226,5 @@ async fn a_job_says_why_it_waits_that_its_result_was_lost_and_how_long_its_retry
     );
     app.pass("3h").await;
     let spent = browser.page(&job).await.one("#stage-s .spent p");
-    assert!(spent.starts_with("3 h") && spent.ends_with("waiting for a slot"), "{spent}");
+    assert!(spent.starts_with("3 h") && spent.ends_with("waiting to start"), "{spent}");
 }

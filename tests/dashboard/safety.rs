@@ -9,7 +9,9 @@ async fn crawl(browser: &mut Browser) -> BTreeMap<String, Reply> {
     while let Some(address) = queue.pop() {
         let here = url::Url::parse(&format!("http://dashboard.invalid{address}")).unwrap();
         let names: BTreeSet<_> = here.query_pairs().map(|(name, _)| name.into_owned()).collect();
-        if address == "/docs/" || !kinds.insert((here.path().to_owned(), names)) {
+        let is_download = here.path().contains("/partitions/")
+            || ["/spec", "/result"].iter().any(|it| here.path().ends_with(it));
+        if address == "/docs/" || is_download || !kinds.insert((here.path().to_owned(), names)) {
             continue;
         }
         let page = browser.page(&address).await;
@@ -36,8 +38,11 @@ async fn all_actions(Scene { app, executor, job, dataset, .. }: &Scene) -> Vec<S
         ("/new", &["group", "job", "token"]),
         ("/groups/g", &["edit", "pause", "resume", "launch", "delete"]),
         (&executor.path, &["drain", "call-off", "stop"]),
-        (job, &["cancel", "retry", "release"]),
-        (dataset, &["release", "extend"]),
+        (job, &["cancel", "change", "retry", "release", "call-off", "extend"]),
+        (
+            dataset,
+            &["release", "call-off", "extend", "hold", "holds/019b5673-2f40-7000-8000-8e3c41d2a7f0/end"],
+        ),
         (&token, &["revoke"]),
     ];
     all.into_iter()
@@ -83,11 +88,14 @@ async fn hostile_text_stays_text_on_every_page() {
 async fn each_role_is_offered_only_what_it_may_do_and_refused_the_rest() {
     let scene = Scene::new().await;
     scene.app.put("/groups/h", local_group(json!({}))).await.expect(201);
-    let client = ["cancel", "extend", "job", "release"];
+    let client = ["cancel", "change", "extend", "hold", "job", "release"];
     let operator = [&client[..], &["drain", "launch", "stop"]].concat();
-    for (role, groups, offered) in
-        [("viewer", &[][..], &[][..]), ("client", &["g"], &client), ("operator", &[], &operator)]
-    {
+    for (role, groups, offered) in [
+        ("viewer", &[][..], &[][..]),
+        ("reader", &["g"], &[]),
+        ("client", &["g"], &client),
+        ("operator", &[], &operator),
+    ] {
         let mut browser = scene.browser_of(role, groups).await;
         let pages = crawl(&mut browser).await;
         assert_eq!(actions(&pages), offered.iter().copied().collect(), "{role}");
@@ -98,11 +106,16 @@ async fn each_role_is_offered_only_what_it_may_do_and_refused_the_rest() {
         let (csrf_token, events) = (browser.csrf_token().await, scene.app.list("/events").await);
         for address in all_actions(&scene).await {
             let verb = address.rsplit('/').next().unwrap();
-            let like_one_offered =
-                [("retry", "cancel"), ("call-off", "drain")].into_iter().find(|(own, _)| *own == verb);
+            let like_one_offered = [
+                ("retry", "cancel"),
+                ("end", "hold"),
+                ("call-off", if address.starts_with("/executors") { "drain" } else { "release" }),
+            ]
+            .into_iter()
+            .find(|(own, _)| *own == verb);
             if !offered.contains(&like_one_offered.map_or(verb, |(_, other)| other)) {
                 assert_eq!(
-                    browser.post(&address, &[("csrf_token", &csrf_token)]).await.status,
+                    browser.post(&address, &[("csrf_token", &csrf_token), ("form_key", "any")]).await.status,
                     403,
                     "{role} {address}"
                 );
@@ -138,7 +151,9 @@ async fn no_action_is_taken_without_the_sessions_own_csrf_token() {
     let (mut browser, mut other) = (Browser::of_admin(&scene.app).await, Browser::of_admin(&scene.app).await);
     let (foreign, events) = (other.csrf_token().await, scene.app.list("/events").await);
     for address in all_actions(&scene).await {
-        for entries in [&[][..], &[("csrf_token", "")], &[("csrf_token", foreign.as_str())]] {
+        for entries in
+            [&[][..], &[("csrf_token", "")], &[("csrf_token", foreign.as_str()), ("form_key", "any")]]
+        {
             assert_eq!(browser.post(&address, entries).await.status, 403, "{address}");
         }
         // Looking at a confirmation does nothing either.

@@ -47,13 +47,17 @@ async fn the_printed_link_signs_in_once() {
 }
 
 #[tokio::test]
-async fn a_token_is_shown_once_and_revoking_it_ends_its_session() {
+async fn a_token_is_shown_briefly_to_one_session_and_revoking_it_ends_its_session() {
     let app = TestApp::start(&[]).await;
     let mut admin = Browser::of_admin(&app).await;
     let refused = admin.fill_in("/new/token", &[("name", "guest"), ("role", "client")]).await;
     assert_eq!(refused.one("#groups-error"), "Groups must list at least one group for the role client.");
-    let secret = admin.submit(&refused, &[("groups", "a, b")]).await.one("#secret");
-    assert_eq!(admin.submit(&refused, &[("groups", "a, b")]).await.status, 409);
+    let warned = admin.submit(&refused, &[("groups", "a, b")]).await;
+    let address = admin.submit(&warned, &[]).await.header("location").to_owned();
+    let secret = admin.page(&address).await.one("#secret");
+    assert_eq!(Browser::of_admin(&app).await.page(&address).await.texts("#secret").len(), 0);
+    app.pass_in_outage("3min").await;
+    assert_eq!(admin.page(&address).await.texts("#secret").len(), 0);
     let mut guest = Browser::signed_in(&app, &secret).await;
     assert_eq!(guest.page("/").await.one("#account"), "guest (client)");
     assert_eq!(guest.page("/").await.one(".empty"), "This token is for a, b, and there is no such group.");

@@ -126,7 +126,7 @@ async fn a_consumer_whose_input_is_missing_or_altered_gets_it_remade_without_usi
 }
 
 #[tokio::test]
-async fn a_readers_word_drops_nothing_and_costs_an_attempt_if_the_copy_is_still_there() {
+async fn a_readers_word_drops_nothing_and_costs_an_attempt_only_the_sixth_time() {
     let app = TestApp::with_external_group().await;
     let (mut holder, mut reader) = (Scripted::register(&app, 1).await, Scripted::register(&app, 1).await);
     let stages = json!([{ "name": "a", "command": ["true"] }, { "name": "b", "command": ["cat"], "inputs": [{ "stage": "a" }], "max_attempts": 1 }]);
@@ -138,14 +138,20 @@ async fn a_readers_word_drops_nothing_and_costs_an_attempt_if_the_copy_is_still_
     };
     holder.sync(full(json!({ "finished": [Scripted::success(&made)] }))).await;
 
-    let attempt = reader.take().await[0]["attempt"].take();
-    let lost = json!({ "finished": [{ "attempt": attempt, "outcome": "input_lost", "lost_input": Scripted::copy(&made) }] });
-    assert_eq!(reader.sync(lost).await["start"], json!([]));
-    assert_eq!(app.read(&app.dataset_of(&job, 0).await).await["state"], "complete");
-    assert_eq!(holder.sync(full(json!({}))).await["send_inventory"], true);
-
-    holder.sync(full(json!({ "inventory": [Scripted::copy(&made)] }))).await;
-    assert!(text(&app.ends(&job, "failed").await["error"]).ends_with("which still has it"));
+    for _ in 0..6 {
+        app.pass("10s").await;
+        let attempt = reader.take().await[0]["attempt"].take();
+        let lost = json!({ "finished": [{ "attempt": attempt, "outcome": "input_lost", "lost_input": Scripted::copy(&made) }] });
+        assert_eq!(reader.sync(lost).await["start"], json!([]));
+        assert_eq!(app.read(&app.dataset_of(&job, 0).await).await["state"], "complete");
+        assert_eq!(holder.sync(full(json!({}))).await["send_inventory"], true);
+        holder.sync(full(json!({ "inventory": [Scripted::copy(&made)] }))).await;
+    }
+    let error = app.ends(&job, "failed").await["error"].take();
+    assert!(
+        text(&error).contains("interrupted 6 times") && text(&error).contains("which still has it"),
+        "{error}"
+    );
 }
 
 #[tokio::test]

@@ -26,7 +26,7 @@ async fn a_dataset_lists_its_partitions_and_serves_them_with_ranges() {
         (partitions.len(), &partitions[0]),
         (
             3,
-            &json!({ "index": 0, "bytes": 3, "sha256": sha256, "executors": [holder], "release_pending": false })
+            &json!({ "index": 0, "bytes": 3, "sha256": sha256, "executors": [holder], "release_pending": false, "stored": false })
         )
     );
 
@@ -50,7 +50,7 @@ async fn a_dataset_lists_its_partitions_and_serves_them_with_ranges() {
 async fn releasing_a_dataset_deletes_its_files_and_may_be_repeated() {
     let app = TestApp::with_executors(2, 1).await;
     let job = app.submit_stage(json!({ "command": ["echo"], "count": 6 })).await;
-    let before = app.ends(&job, "succeeded").await;
+    let mut before = app.ends(&job, "succeeded").await;
     let dataset = app.dataset_of(&job, 0).await;
     assert_eq!(app.partition_files().len(), 6);
 
@@ -65,6 +65,7 @@ async fn releasing_a_dataset_deletes_its_files_and_may_be_repeated() {
     for path in [format!("{job}/result"), format!("{dataset}/partitions/0")] {
         assert!(app.get(&path).await.expect_problem(410, "dataset_released").contains("requested"));
     }
+    (before["retention"], before["result_gone"]) = (Value::Null, json!("requested"));
     assert_eq!(app.read(&job).await, before);
     app.delete("/datasets/unknown").await.expect_problem(404, "not_found");
 }
@@ -166,4 +167,16 @@ async fn what_a_job_leaves_goes_after_its_result_ttl() {
         assert_eq!(app.partition_files().len(), files_left);
     }
     assert_eq!(app.result(&kept[1]).await, "\n");
+}
+
+/// Postgres may take such an index to find one row, and releasing n partitions then takes n² steps.
+#[tokio::test]
+async fn no_index_has_only_a_part_of_its_tables_key() {
+    let app = TestApp::with_external_group().await;
+    let partial = "SELECT other.indexrelid::regclass::text FROM pg_index other
+        JOIN pg_index key ON key.indrelid = other.indrelid AND key.indisprimary
+        WHERE NOT other.indisunique AND other.indkey::int2[] <@ key.indkey::int2[]
+            AND NOT other.indkey::int2[] @> key.indkey::int2[]
+            AND other.indrelid IN (SELECT relid FROM pg_stat_user_tables)";
+    assert_eq!(app.database.column(partial).await, [""; 0]);
 }

@@ -186,3 +186,19 @@ async fn a_released_partition_is_not_a_lost_one() {
     executor.sync(json!({ "inventory": [] })).await;
     assert_eq!(facts(&app, "d").await, json!(["released", 0, "requested"]));
 }
+
+#[tokio::test]
+async fn what_is_too_much_for_one_sync_is_counted_from_the_next_inventory() {
+    let app = TestApp::start(&["--heartbeat-timeout", "1h"]).await;
+    app.put("/groups/g", json!({ "launcher": { "kind": "external" } })).await.expect(201);
+    let wide = Vec::from_iter((0..50_001).map(|index| copy("wide", index, 50_001)));
+    let many = Vec::from_iter((0..10_001).map(|name| copy(&format!("d{name}"), 0, 1)));
+    for copies in [wide, many] {
+        let mut executor = Scripted::register(&app, 1).await;
+        let answer = executor.sync(json!({ "stored": copies })).await;
+        assert_eq!(json!([answer["send_inventory"], answer["rejected"]]), json!([true, []]));
+        assert_eq!(app.read(&executor.path).await["partitions"], copies.len() - 1);
+        assert_eq!(executor.sync(json!({ "inventory": copies })).await["send_inventory"], false);
+        assert_eq!(app.read(&executor.path).await["partitions"], copies.len());
+    }
+}

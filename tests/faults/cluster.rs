@@ -1,4 +1,4 @@
-//! Two replicas on a Postgres of their own. Each is behind one proxy, and reaches Postgres through another.
+//! Two replicas on a Postgres and an object store of their own. Each is behind one proxy, and reaches Postgres through another.
 
 use std::{
     collections::BTreeSet,
@@ -12,6 +12,7 @@ use std::{
 
 use reqwest::{Method, RequestBuilder};
 use slackwater::postgres::{Options, PrivatePostgres};
+use sqlx::{Connection, PgConnection};
 use tempfile::TempDir;
 use tokio::time::sleep;
 
@@ -21,11 +22,30 @@ use crate::harness::*;
 pub const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(15);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// A row for each task that is sent ahead, since the servers' own counters do not outlive them.
+const NOTE_TASKS_SENT_AHEAD: &str = "
+    CREATE TABLE sent_ahead (job_id uuid);
+    CREATE FUNCTION note_sent_ahead() RETURNS trigger LANGUAGE plpgsql
+        AS $$BEGIN INSERT INTO sent_ahead VALUES (NEW.job_id); RETURN NULL; END$$;
+    CREATE TRIGGER sent_ahead AFTER INSERT ON tasks FOR EACH ROW
+        WHEN (NEW.record ->> 'state' = 'sent_ahead') EXECUTE FUNCTION note_sent_ahead()";
+
+/// Likewise for each object that was stored from an executor.
+const NOTE_OBJECTS: &str = "
+    CREATE TABLE stored_objects (id uuid);
+    CREATE FUNCTION note_object() RETURNS trigger LANGUAGE plpgsql
+        AS $$BEGIN INSERT INTO stored_objects VALUES (NEW.id); RETURN NULL; END$$;
+    CREATE TRIGGER stored_objects AFTER UPDATE ON objects FOR EACH ROW
+        WHEN (NEW.state = 'stored' AND NEW.source IS NOT NULL) EXECUTE FUNCTION note_object()";
+
 pub struct Cluster {
     pub seed: u64,
     pub replicas: [Replica; 2],
     /// The executors to which the run has done something that may cost their tasks and data.
     pub harmed: Mutex<BTreeSet<String>>,
+    pub store: TestStore,
+    /// The datasets of which the run has deleted or damaged an object.
+    pub harmed_datasets: Mutex<BTreeSet<String>>,
     /// The number of the last change of the group's spec that was acknowledged.
     pub acknowledged_change: AtomicU64,
     pub database_url: String,
@@ -40,12 +60,13 @@ pub struct Replica {
     pub api: Api,
     address: String,
     data_dir: PathBuf,
+    variables: Vec<(&'static str, String)>,
     /// Every process that it has been, the current one last.
     pub processes: Mutex<Vec<Process>>,
 }
 
 impl Replica {
-    async fn new(data_dir: PathBuf, database_url: &str) -> Self {
+    async fn new(data_dir: PathBuf, database_url: &str, store: &TestStore) -> Self {
         let address = free_address();
         let (front, back) = (Proxy::to(&address).await, Proxy::to_database(database_url).await);
         let replica = Self {
@@ -54,6 +75,7 @@ impl Replica {
             back,
             address,
             data_dir,
+            variables: store.variables(),
             processes: Mutex::default(),
         };
         replica.start().await;
@@ -71,6 +93,7 @@ impl Replica {
                 "--heartbeat-timeout",
                 &format!("{HEARTBEAT_TIMEOUT:?}"),
             ]);
+            command.envs(self.variables.clone());
             let mut process = Process::spawn(
                 command.arg("--data-dir").arg(&self.data_dir).env("SLACKWATER_ADMIN_TOKEN", ADMIN_TOKEN),
             );
@@ -93,26 +116,33 @@ impl Replica {
 }
 
 impl Cluster {
-    pub async fn start(seed: u64) -> Self {
+    pub async fn start(seed: u64, store: TestStore) -> Self {
         let dir = tempfile::tempdir().unwrap();
         std::fs::create_dir(dir.path().join("runs")).unwrap();
         let postgres = PrivatePostgres::start(dir.path(), &Options::default(), &[]).await.unwrap();
-        let replica = |name| Replica::new(dir.path().join(name), postgres.url());
+        let replica = |name| Replica::new(dir.path().join(name), postgres.url(), &store);
         let cluster = Self {
             seed,
             replicas: [replica("a").await, replica("b").await],
             harmed: Mutex::default(),
+            store,
+            harmed_datasets: Mutex::default(),
             acknowledged_change: AtomicU64::new(0),
             database_url: postgres.url().to_owned(),
             postgres: Some(postgres),
             turn: AtomicUsize::new(0),
             dir,
         };
+        let mut database = PgConnection::connect(&cluster.database_url).await.unwrap();
+        for statements in [MOVABLE_CLOCK, NOTE_TASKS_SENT_AHEAD, NOTE_OBJECTS] {
+            sqlx::raw_sql(statements).execute(&mut database).await.unwrap();
+        }
         // Data never expires, so a release that was forgotten shows as a file that is left.
         let mut spec = local_group(
             json!({ "max_parallelism": 16, "executor_parallelism": 4, "surplus_idle_timeout": "300ms" }),
         );
-        spec["data"] = json!({ "result_ttl": "never" });
+        spec["data"] = json!({ "result_ttl": "never", "store": "s", "store_when": "always" });
+        cluster.heal_store();
         cluster.replicas[0].api.put("/groups/g", spec).await.expect(201);
         for replica in &cluster.replicas {
             let urls = || std::fs::read_to_string(replica.data_dir.join("server-urls")).unwrap();
@@ -124,6 +154,15 @@ impl Cluster {
     pub async fn stop(mut self) {
         self.replicas.iter().for_each(|replica| replica.with_process(Process::kill));
         self.postgres.take().unwrap().stop().await;
+    }
+
+    /// An S3 server is never quite near, so that other faults meet uploads in flight.
+    pub fn heal_store(&self) {
+        self.store.set(if self.store.s3.is_some() {
+            Weather::Slow(Duration::from_millis(150))
+        } else {
+            Weather::Clear
+        });
     }
 
     pub fn dir(&self) -> &Path {

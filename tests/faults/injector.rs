@@ -2,14 +2,17 @@
 
 use std::{
     collections::BTreeMap,
+    path::PathBuf,
     sync::{Mutex, atomic::Ordering},
     time::Duration,
 };
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use nix::sys::signal::Signal;
+use object_store::ObjectStoreExt;
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use reqwest::Method;
+use sqlx::{Connection, PgConnection};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::cluster::{Cluster, HEARTBEAT_TIMEOUT};
@@ -33,14 +36,23 @@ pub enum Fault {
     Drain,
     ForceDrain,
     ChangeSpec,
+    BrokenExecutor,
+    WipeWorkDir,
+    SetClockBack,
+    CutStore,
+    StallStore,
+    DropStoreRequests,
+    HarmObject,
 }
 
 #[rustfmt::skip]
-const FAULTS: [Fault; 15] = {
+const FAULTS: [Fault; 24] = {
     use Fault::*;
     [
         KillReplica, FreezeReplica, RestartPostgres, CutDatabase, StallDatabase, DropSyncs, DropSyncs, DelaySyncs,
         KillExecutor, FreezeExecutor, TerminateExecutor, Drain, Drain, ForceDrain, ChangeSpec,
+        BrokenExecutor, BrokenExecutor, WipeWorkDir, SetClockBack,
+        CutStore, StallStore, StallStore, DropStoreRequests, HarmObject,
     ]
 };
 
@@ -52,6 +64,9 @@ impl Fault {
             Self::CutDatabase | Self::StallDatabase => Some(("database link", replica)),
             Self::DropSyncs | Self::DelaySyncs => Some(("network", replica)),
             Self::RestartPostgres => Some(("postgres", 0)),
+            Self::CutStore | Self::StallStore | Self::DropStoreRequests | Self::HarmObject => {
+                Some(("store", 0))
+            }
             Self::ChangeSpec => Some(("spec", 0)),
             _ => None,
         }
@@ -83,7 +98,13 @@ pub async fn inject(cluster: &Cluster, mut random: StdRng, until: Instant) -> BT
         });
         at += Duration::from_millis(random.random_range(200..1800));
     }
-    faults.collect::<()>().await;
+    // The run begins with `always`.
+    let store_when_idle = async {
+        sleep((until - Instant::now()) / 2).await;
+        let patch = json!({ "data": { "store_when": "idle" } });
+        cluster.insist(Method::PATCH, "/groups/g", |request| request.json(&patch)).await.expect(200);
+    };
+    tokio::join!(faults.collect::<()>(), store_when_idle);
     struck.into_inner().unwrap()
 }
 
@@ -131,12 +152,10 @@ async fn strike(
             spell(&replica.front, weather, 2.5).await;
             sleep(CALM_AFTER_NETWORK_FAULT).await;
         }
-        Fault::KillExecutor => signal_own(cluster, harm_process(cluster, &mut random)?, Signal::SIGKILL)?,
-        Fault::TerminateExecutor => {
-            signal_own(cluster, harm_process(cluster, &mut random)?, Signal::SIGTERM)?
-        }
+        Fault::KillExecutor => signal_own(cluster, harm(cluster, &mut random)?.1, Signal::SIGKILL)?,
+        Fault::TerminateExecutor => signal_own(cluster, harm(cluster, &mut random)?.1, Signal::SIGTERM)?,
         Fault::FreezeExecutor => {
-            let pid = harm_process(cluster, &mut random)?;
+            let pid = harm(cluster, &mut random)?.1;
             signal_own(cluster, pid, Signal::SIGSTOP)?;
             up_to(1.4 * HEARTBEAT_TIMEOUT.as_secs_f64()).await;
             signal_own(cluster, pid, Signal::SIGCONT);
@@ -153,18 +172,56 @@ async fn strike(
                 .expect(202);
         }
         Fault::ChangeSpec => change_spec(cluster, number, &mut random).await?,
+        Fault::BrokenExecutor => {
+            super::broken::run_for(cluster, number, Duration::from_secs_f64(2.0 + 8.0 * share), &mut random)
+                .await?
+        }
+        Fault::WipeWorkDir => std::fs::remove_dir_all(harm(cluster, &mut random)?.0.join("work")).ok()?,
+        Fault::CutStore | Fault::StallStore | Fault::DropStoreRequests => {
+            cluster.store.set(match fault {
+                Fault::CutStore => Weather::Cut,
+                Fault::StallStore => Weather::Stalled,
+                _ => Weather::Lossy(0.3),
+            });
+            up_to(8.0).await;
+            cluster.heal_store();
+        }
+        Fault::HarmObject => harm_object(cluster, &mut random).await?,
+        Fault::SetClockBack => {
+            let step = "SELECT setval('clock_offset_ms', last_value - 600000) FROM clock_offset_ms";
+            sqlx::raw_sql(step)
+                .execute(&mut PgConnection::connect(&cluster.database_url).await.ok()?)
+                .await
+                .ok()?;
+        }
     }
     Some(())
 }
 
-/// Picks an executor's process, and notes that whatever becomes of it is the run's doing.
-fn harm_process(cluster: &Cluster, random: &mut StdRng) -> Option<u32> {
+/// Picks an executor's home and process, and notes that whatever becomes of it is the run's doing.
+fn harm(cluster: &Cluster, random: &mut StdRng) -> Option<(PathBuf, u32)> {
     let homes = cluster.executor_dirs().into_iter().flat_map(|dir| std::fs::read_dir(dir).unwrap());
     let homes: Vec<_> = homes.flatten().collect();
     let home = homes.choose(random)?;
     let pid = std::fs::read_to_string(home.path().join("pid")).ok()?.parse().ok()?;
     cluster.harmed.lock().unwrap().insert(home.file_name().into_string().unwrap());
-    Some(pid)
+    Some((home.path(), pid))
+}
+
+/// Deletes an object of a job's output, or puts other bytes in its place.
+async fn harm_object(cluster: &Cluster, random: &mut StdRng) -> Option<()> {
+    let mut objects = cluster.store.objects().await;
+    objects.retain(|key| key.filename().is_some_and(|name| name.starts_with("sw-")));
+    let (key, client) = (objects.choose(random)?, &cluster.store.client);
+    cluster.harmed_datasets.lock().unwrap().insert(key.filename()?.rsplit_once('.')?.0.to_owned());
+    match random.random() {
+        true => client.delete(key).await.ok(),
+        false => client
+            .put(key, vec![b'?'; client.head(key).await.ok()?.size as usize].into())
+            .await
+            .ok()
+            .map(drop),
+    }
 }
 
 /// Only if the id still names a process of this run.
@@ -177,7 +234,10 @@ fn signal_own(cluster: &Cluster, pid: u32, signal: Signal) -> Option<()> {
 async fn change_spec(cluster: &Cluster, number: u64, random: &mut StdRng) -> Option<()> {
     let allocation = json!({ "max_parallelism": random.random_range(8..=20), "executor_parallelism": random.random_range(2..=4) });
     let launcher = json!({ "env": { "GENERATION": random.random_range(0..2).to_string() } });
-    let patch = json!({ "dynamic_allocation": allocation, "launcher": launcher, "data": { "completion_timeout": format!("{number}d") } });
+    let (on_idle, store_when) = (["hand_off", "hold"].choose(random), ["idle", "always"].choose(random));
+    let data =
+        json!({ "completion_timeout": format!("{number}d"), "on_idle": on_idle, "store_when": store_when });
+    let patch = json!({ "dynamic_allocation": allocation, "launcher": launcher, "data": data });
     let read = cluster.get("/groups/g").await;
     super::verdict::check_spec(cluster, &read.expect(200));
     // With this, one that was stuck in a frozen replica cannot land on top of a later one.

@@ -16,11 +16,22 @@ const LIVE_ROWS: &str = "
     UNION ALL SELECT 'job ' || id || ' is running' FROM jobs WHERE state = 'running'
     UNION ALL SELECT 'attempt ' || id || ' is open' FROM open_attempts
     UNION ALL SELECT 'a copy of ' || dataset_id FROM copies
+    UNION ALL SELECT 'an object of ' || dataset_id FROM objects
+    UNION ALL SELECT 'a piece of ' || dataset_id FROM pieces
     UNION ALL SELECT 'a hold on ' || dataset_id FROM holds";
+
+/// How many tasks were sent ahead, how many stages were open, and how many objects came from executors.
+pub async fn coverage(cluster: &Cluster) -> [u64; 3] {
+    let counts = "SELECT count(*)::text FROM sent_ahead UNION ALL SELECT count(news_at)::text FROM stages
+        UNION ALL SELECT count(*)::text FROM stored_objects";
+    let counts = query(&cluster.database_url, counts).await;
+    [0, 1, 2].map(|row| counts[row].parse().unwrap())
+}
 
 /// Returns how many tasks succeeded.
 pub async fn check(cluster: &Cluster, jobs: &[Submitted]) -> u64 {
     check_that_everything_ends(cluster).await;
+    check_that_the_bucket_is_empty(cluster).await;
     let api = &cluster.replicas[0].api;
     until("it has replaced its broken connections", async || {
         futures_util::future::join_all((0..20).map(|_| api.get("/jobs")))
@@ -40,8 +51,9 @@ pub async fn check(cluster: &Cluster, jobs: &[Submitted]) -> u64 {
 
     let executors = api.list("/executors").await;
     let harmed = cluster.harmed.lock().unwrap().clone();
-    let (harmed, unharmed): (Vec<_>, Vec<_>) =
-        executors.iter().partition(|executor| harmed.contains(text(&executor["id"])));
+    let (harmed, unharmed): (Vec<_>, Vec<_>) = executors.iter().partition(|executor| {
+        harmed.contains(text(&executor["id"])) || text(&executor["name"]).starts_with(super::broken::NAME)
+    });
     check_that_nobody_was_wronged(cluster, &unharmed, &api.list("/events?kind=dataset_released").await);
     let mut tasks = 0;
     for job in jobs {
@@ -92,7 +104,25 @@ async fn check_that_everything_ends(cluster: &Cluster) {
     }
 }
 
+/// A write that was cut off may have arrived after its deletion. A server sweeps when it starts.
+async fn check_that_the_bucket_is_empty(cluster: &Cluster) {
+    println!("seed {}: left to the sweep: {:?}", cluster.seed, cluster.store.contents().await);
+    cluster.replicas[1].with_process(Process::kill);
+    cluster.replicas[1].start().await;
+    let deadline = Instant::now() + SETTLES_WITHIN;
+    while let left @ [_, ..] = &cluster.store.contents().await[..] {
+        cluster.promise(5, Instant::now() < deadline, || format!("this is left in the store: {left:?}"));
+        sleep(Duration::from_millis(250)).await;
+    }
+}
+
 fn check_that_nobody_was_wronged(cluster: &Cluster, unharmed: &[&Value], releases: &[Value]) {
+    let harmed = cluster.harmed_datasets.lock().unwrap();
+    for event in releases.iter().filter(|event| text(&event["message"]).contains("its object in store")) {
+        cluster.promise(3, harmed.contains(text(&event["dataset"])), || {
+            format!("an object that nothing was done to was lost: {}", event["message"])
+        });
+    }
     for executor in unharmed {
         let reason = text(&executor["gone_reason"]);
         let is_lost = matches!(reason, "heartbeat_expired" | "exited" | "drain_timeout" | "boot_timeout");
@@ -113,13 +143,19 @@ fn check_tasks(cluster: &Cluster, job: &Submitted, tasks: &[Value], harmed: &[&V
     for task in tasks {
         let attempts = task["attempts"].as_array().unwrap();
         let counted: Vec<_> = attempts.iter().filter(|attempt| attempt["outcome"] == "succeeded").collect();
-        cluster.promise(2, !counted.is_empty() || job.state == "cancelled", || {
-            format!("job {} succeeded without {task}", job.name)
-        });
+        cluster.promise(
+            2,
+            !counted.is_empty() || job.state == "cancelled" || (job.is_mended && task["index"] == 5),
+            || format!("job {} succeeded without {task}", job.name),
+        );
         // Only lost output is made again, and a task without output has none to lose.
-        cluster.promise(2, counted.len() <= 1 || (job.has_output && !harmed.is_empty()), || {
-            format!("counted twice: {task}")
-        });
+        cluster.promise(
+            2,
+            counted.len() <= 1
+                || (job.is_mended && task["stage"] == "b")
+                || (job.has_output && !harmed.is_empty()),
+            || format!("counted twice: {task}"),
+        );
         for attempt in counted.iter() {
             let run = format!("{} {} {}", text(&task["stage"]), task["index"], text(&attempt["id"]));
             cluster.promise(2, runs.contains(run.as_str()), || {

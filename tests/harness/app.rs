@@ -21,8 +21,8 @@ use super::{
 pub const ADMIN_TOKEN: &str = "admin-token-of-the-tests";
 
 /// A sequence is not transactional, so a statement that was waiting for a lock sees the move too.
-const MOVABLE_CLOCK: &str = "
-    CREATE SEQUENCE clock_offset_ms MINVALUE 0;
+pub const MOVABLE_CLOCK: &str = "
+    CREATE SEQUENCE clock_offset_ms MINVALUE -1000000000 START 0;
     CREATE OR REPLACE FUNCTION slackwater_now() RETURNS timestamptz LANGUAGE sql VOLATILE
         AS $$SELECT clock_timestamp() + last_value * interval '1 ms' FROM clock_offset_ms$$";
 
@@ -30,6 +30,7 @@ pub struct TestApp {
     api: Api,
     pub server: Process,
     flags: Vec<String>,
+    variables: Vec<(&'static str, String)>,
     pub database: Database,
     dir: TempDir,
 }
@@ -74,12 +75,18 @@ async fn serve(mut command: Command) -> (Process, String) {
 
 impl TestApp {
     pub async fn start(flags: &[&str]) -> Self {
+        Self::start_with(flags, Vec::new()).await
+    }
+
+    pub async fn start_with(flags: &[&str], variables: Vec<(&'static str, String)>) -> Self {
         let (dir, database) = (tempfile::tempdir().unwrap(), Database::create().await);
         let flags: Vec<_> = flags.iter().map(ToString::to_string).collect();
-        let (server, url) =
-            serve(server_command(&dir.path().join("data"), &database.url, &loopback_address(), &flags)).await;
+        let mut command =
+            server_command(&dir.path().join("data"), &database.url, &loopback_address(), &flags);
+        command.envs(variables.clone());
+        let (server, url) = serve(command).await;
         database.execute(MOVABLE_CLOCK).await;
-        Self { api: Api::new(&url, ADMIN_TOKEN), server, flags, database, dir }
+        Self { api: Api::new(&url, ADMIN_TOKEN), server, flags, variables, database, dir }
     }
 
     /// With one group, named `g`.
@@ -124,7 +131,9 @@ impl TestApp {
     }
 
     fn command_at(&self, address: &str) -> Command {
-        server_command(&self.path("data"), &self.database.url, address, &self.flags)
+        let mut command = server_command(&self.path("data"), &self.database.url, address, &self.flags);
+        command.envs(self.variables.clone());
+        command
     }
 
     async fn restart_as(&mut self, command: Command) {
@@ -211,6 +220,11 @@ impl TestApp {
     /// Lets `interval` pass with nobody serving any group.
     pub async fn pass_in_outage(&self, interval: &str) {
         self.move_clock(interval, "").await;
+    }
+
+    /// As a correction of the database's clock would.
+    pub async fn set_clock_back(&self, interval: &str) {
+        self.move_clock(&format!("-{interval}"), "").await;
     }
 
     pub async fn round(&self) {

@@ -4,7 +4,7 @@ use scraper::{ElementRef, Html, Selector};
 
 use super::{ADMIN_TOKEN, Api, Reply};
 
-/// Keeps one cookie, and follows no redirect.
+/// Keeps one cookie, and follows no redirect but one that has a form posted again.
 pub struct Browser {
     api: Api,
     pub cookie: String,
@@ -97,7 +97,8 @@ impl Browser {
         let kept = entries.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         let kept = kept.filter(|(name, _)| changes.iter().all(|(changed, _)| changed != name));
         let entries: Vec<_> = kept.chain(changes.iter().copied()).collect();
-        self.post(&page.attributes("main form", "action")[0], &entries).await
+        let reply = self.post(&page.attributes("main form", "action")[0], &entries).await;
+        if reply.status == 307 { self.post(reply.header("location"), &entries).await } else { reply }
     }
 
     pub async fn fill_in(&mut self, path: &str, changes: &[(&str, &str)]) -> Reply {

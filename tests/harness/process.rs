@@ -15,8 +15,11 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_slackwater");
 
 /// The command, free of the settings of whoever runs the tests.
 pub fn slackwater(arguments: &[&str]) -> Command {
-    let mut command = Command::new(BINARY);
-    for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("SLACKWATER_")) {
+    // Another build shows whether a test would have caught that one's fault.
+    let mut command = Command::new(std::env::var_os("SLACKWATER_TEST_BINARY").unwrap_or(BINARY.into()));
+    for (name, _) in
+        std::env::vars().filter(|(name, _)| ["SLACKWATER_", "AWS_"].iter().any(|it| name.starts_with(it)))
+    {
         command.env_remove(name);
     }
     // Nor may it find their cluster.

@@ -19,20 +19,34 @@ SELECT format('dataset %s counts %s', id, (registered, bytes))
 FROM datasets
 WHERE (registered::bigint, bytes) <> (
     SELECT count(*), coalesce(sum(bytes), 0)::bigint
-    FROM (SELECT DISTINCT index, version, bytes FROM copies WHERE dataset_id = datasets.id AND state = 'held') AS partitions
-) OR released <> (SELECT count(*) FROM released_partitions WHERE dataset_id = datasets.id AND state = 'done')
+    FROM (
+        SELECT index, version, bytes FROM copies WHERE dataset_id = datasets.id AND state = 'held'
+        UNION SELECT index, version, bytes FROM pieces WHERE dataset_id = datasets.id AND is_confirmed
+    ) AS partitions
+) OR stored <> (SELECT count(*) FROM pieces WHERE dataset_id = datasets.id AND is_confirmed)
+    OR released <> (SELECT coalesce(sum(count), 0) FROM released_partitions WHERE dataset_id = datasets.id AND state = 'done')
 
 UNION ALL
 SELECT format('released dataset %s has rows left', id)
 FROM datasets
 WHERE state = 'released' AND id IN (
     SELECT dataset_id FROM copies UNION SELECT dataset_id FROM holds UNION SELECT dataset_id FROM released_partitions
+    UNION SELECT dataset_id FROM objects
 )
+
+UNION ALL
+SELECT format('piece %s of %s does not fit its object', pieces.index, pieces.dataset_id)
+FROM pieces LEFT JOIN objects ON id = object_id
+WHERE state IS DISTINCT FROM CASE WHEN is_confirmed THEN 'stored' ELSE 'writing' END OR first_byte + pieces.bytes > objects.bytes
 
 UNION ALL
 SELECT format('attempt %s is open in a job that has ended', open_attempts.id)
 FROM open_attempts JOIN jobs ON jobs.id = job_id WHERE state <> 'running'
 
 UNION ALL
+SELECT format('task %s of job %s is sent ahead for nothing', index, job_id)
+FROM tasks JOIN jobs ON jobs.id = job_id LEFT JOIN executors ON executors.id = (record ->> 'executor')::uuid
+WHERE record ->> 'state' = 'sent_ahead' AND (jobs.state <> 'running' OR gone_reason IS NOT NULL)
+UNION ALL
 SELECT DISTINCT format('job %s has items but no row', job_id) FROM stage_items 
-WHERE job_id NOT IN (SELECT id FROM jobs UNION SELECT job_id FROM leftovers)
+WHERE job_id NOT IN (SELECT id FROM jobs UNION SELECT job_id FROM jobs_to_prune)

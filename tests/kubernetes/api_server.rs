@@ -159,6 +159,30 @@ async fn how_a_pod_ended_stays_on_its_executor_and_its_attempts() {
 
 #[tokio::test]
 #[ignore = "needs Kubernetes, which .ci/run installs"]
+async fn a_pod_that_is_killed_for_memory_costs_its_task_an_attempt() {
+    let (kube, app) = start(json!({ "max_parallelism": 1 })).await;
+    let job = app.submit_stage(json!({ "command": ["true"], "max_attempts": 2 })).await;
+    let evicted = |resource: &str| {
+        let message =
+            format!("The node was low on resource: {resource}. Threshold quantity: 100Mi, available: 90Mi. ");
+        json!({ "phase": "Failed", "reason": "Evicted", "message": message })
+    };
+    for status in [Some(evicted("ephemeral-storage")), None, Some(evicted("memory"))] {
+        let mut executor = boot(&kube, &app).await;
+        assert_eq!(executor.take().await.len(), 1);
+        let killed = json!({ "terminated": { "exitCode": 137, "reason": "OOMKilled" } });
+        match status {
+            Some(status) => patch_status(&kube, &executor.path, status),
+            None => set_status(&kube, &executor.path, "Failed", killed),
+        }
+        app.reaches(&executor.path, "gone").await;
+    }
+    assert_eq!(app.read(&job).await["state"], "failed");
+    assert!(text(&app.attempts(&job).await[2]["error"]).contains("low on resource: memory"));
+}
+
+#[tokio::test]
+#[ignore = "needs Kubernetes, which .ci/run installs"]
 async fn an_orphan_pod_of_ours_is_removed_and_nobody_elses_is_touched() {
     let (kube, mut app) = start(json!({ "min_parallelism": 1 })).await;
     let own = pod_of(&boot(&kube, &app).await.path);
@@ -268,4 +292,50 @@ async fn a_launcher_that_cannot_work_is_refused_or_says_why() {
         seen["effective"]["launcher"],
         json!({ "kind": "kubernetes", "image": "localhost/executor:1" })
     );
+}
+
+#[tokio::test]
+#[ignore = "needs Kubernetes, which .ci/run installs"]
+async fn the_dashboard_creates_explains_edits_and_deletes_a_group_of_pods() {
+    let kube = Kube::without_node().await;
+    let app = kube.app(&["--heartbeat-timeout", "1h"]).await;
+    let mut browser = Browser::of_admin(&app).await;
+    let entries = [
+        ("name", "g"),
+        ("launcher.kind", "kubernetes"),
+        ("launcher.image", "localhost/executor:1"),
+        ("launcher.namespace", "batch"),
+        (
+            "launcher.pod_template",
+            r#"{"metadata": {"labels": {"team": "a"}}, "spec": {"hostNetwork": true}}"#,
+        ),
+    ];
+    browser.fill_in("/new/group", &entries).await.expect(303);
+    let job =
+        browser.fill_in("/new/job", &[("stages[0].command", "true")]).await.header("location").to_owned();
+
+    launch_error(&app, "node").await;
+    assert_eq!(kube.list("pods")[0]["metadata"]["labels"]["team"], "a");
+    assert!(browser.page("/groups/g").await.one(".launches_fail").contains("fits no node"));
+    assert!(
+        browser
+            .page(&job)
+            .await
+            .one("#waiting")
+            .contains("The last launch failed: the executor fits no node")
+    );
+
+    let mut executor = boot(&kube, &app).await;
+    executor.take().await;
+    let stop = browser.page(&format!("{}/stop", executor.path)).await;
+    assert!(stop.one("#consequences").contains("interrupts 1 task"));
+    browser.fill_in("/groups/g/edit", &[("launcher.image", "localhost/executor:2")]).await.expect(303);
+    let page = browser.page("/groups/g").await;
+    assert!(
+        page.one("#events ol").contains("launcher.image from localhost/executor:1 to localhost/executor:2")
+    );
+    assert_eq!(browser.page(&executor.path).await.texts("#heading .actions a"), ["Stop"]);
+
+    browser.fill_in("/groups/g/delete", &[("force", "true")]).await.expect(303);
+    until("no pod is left", async || kube.list("pods").is_empty()).await;
 }

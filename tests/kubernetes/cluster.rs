@@ -80,12 +80,27 @@ impl Kube {
         config["users"][0]["user"] =
             json!({ "token": self.kubectl(&["create", "token", "slackwater"]).trim() });
         config["contexts"][0]["context"]["namespace"] = json!(NAMESPACE);
-        std::fs::write(self.dir.path().join("kubeconfig"), config.to_string()).unwrap();
+        std::fs::write(self.kubeconfig(), config.to_string()).unwrap();
         until("the namespace has its default service account", async || {
             self.list("serviceaccounts").len() == 2
         })
         .await;
         self
+    }
+
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.dir.path().join("kubeconfig")
+    }
+
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.port.unwrap())
+    }
+
+    /// Changes how the server is told to reach it.
+    pub fn change_cluster(&self, patch: Value) {
+        let mut config: Value = serde_json::from_slice(&std::fs::read(self.kubeconfig()).unwrap()).unwrap();
+        json_patch::merge(&mut config["clusters"][0]["cluster"], &patch);
+        std::fs::write(self.kubeconfig(), config.to_string()).unwrap();
     }
 
     /// The chart's manifests.
@@ -105,10 +120,7 @@ impl Kube {
     }
 
     pub async fn app(&self, flags: &[&str]) -> TestApp {
-        TestApp::start(
-            &[&["--kubeconfig", self.dir.path().join("kubeconfig").to_str().unwrap()], flags].concat(),
-        )
-        .await
+        TestApp::start(&[&["--kubeconfig", self.kubeconfig().to_str().unwrap()], flags].concat()).await
     }
 
     #[track_caller]

@@ -1,6 +1,6 @@
 //! Pods that really run.
 
-use std::{path::Path, process::Command};
+use std::{collections::BTreeSet, path::Path, process::Command};
 
 use super::cluster::*;
 use crate::harness::*;
@@ -24,17 +24,59 @@ fn image_files() -> tempfile::TempDir {
     root
 }
 
-/// The cluster has a network of its own, so this test runs itself again in there.
+/// The cluster has a network of its own, so a test runs itself again in there. `None` once that has passed.
+async fn on_a_node() -> Option<Kube> {
+    if let Some(state) = std::env::var_os("NODE_STATE") {
+        return Some(Kube::around_this_process(Path::new(&state)).await);
+    }
+    let (image, name) = (image_files(), std::thread::current().name().unwrap().to_owned());
+    let mut again = script("with-node.sh");
+    again.arg(image.path()).arg(std::env::current_exe().unwrap()).args(["--ignored", "--exact", &name]);
+    assert!(succeed(&mut again, "").contains("1 passed"));
+    None
+}
+
+#[tokio::test]
+#[ignore = "needs root, Kubernetes and Dask, which .ci/run installs"]
+async fn the_workers_of_dask_run_as_pods_and_leave_nothing() {
+    let Some(kube) = on_a_node().await else { return };
+    let (app, environment) = (kube.app(&[]).await, repository().join("target/engines"));
+    let python = || Command::new(environment.join("bin/python"));
+    let base = succeed(python().args(["-c", "import sys; print(sys.base_prefix, end='')"]), "");
+    // In place of an image that has Python and Dask.
+    let environment = environment.display().to_string();
+    let folders = BTreeSet::from([
+        format!("{base}/bin"),
+        format!("{base}/lib"),
+        "/usr/lib".into(),
+        environment.clone(),
+    ]);
+    let mut launcher = pod_group(json!({}))["launcher"].take();
+    let (spec, folders) = (&mut launcher["pod_template"]["spec"], folders.iter().zip('a'..));
+    spec["volumes"] =
+        folders.clone().map(|(path, name)| json!({ "name": name, "hostPath": { "path": path } })).collect();
+    let container = &mut spec["containers"][0];
+    container["volumeMounts"] =
+        folders.map(|(path, name)| json!({ "name": name, "mountPath": path, "readOnly": true })).collect();
+    let path = json!({ "name": "PATH", "value": format!("{environment}/bin:/usr/local/bin:/bin") });
+    container["env"].as_array_mut().unwrap().push(path);
+
+    let mut program = python();
+    program.arg(repository().join("tests/engines/dask_in_pods.py")).args([
+        &app.url,
+        ADMIN_TOKEN,
+        &launcher.to_string(),
+    ]);
+    assert_eq!(succeed(program.env("PYTHONPATH", repository().join("python")), ""), "5760 rows\n");
+    let reasons = app.list("/executors").await.into_iter().map(|mut executor| executor["gone_reason"].take());
+    assert_eq!(Vec::from_iter(reasons), ["idle", "idle"]);
+    kube.is_emptied().await;
+}
+
 #[tokio::test]
 #[ignore = "needs root and Kubernetes, which .ci/run installs"]
 async fn a_job_in_real_pods_survives_an_eviction_and_leaves_nothing() {
-    let Some(state) = std::env::var_os("NODE_STATE") else {
-        let (image, name) = (image_files(), std::thread::current().name().unwrap().to_owned());
-        let mut again = script("with-node.sh");
-        again.arg(image.path()).arg(std::env::current_exe().unwrap()).args(["--ignored", "--exact", &name]);
-        return assert!(succeed(&mut again, "").contains("1 passed"));
-    };
-    let kube = Kube::around_this_process(Path::new(&state)).await;
+    let Some(kube) = on_a_node().await else { return };
     let app = kube.app(&[]).await;
     let mut group = pod_group(json!({ "max_parallelism": 3 }));
     let gate = Gate::new(&app, "gate");

@@ -2,7 +2,7 @@ use std::process::Command;
 
 use crate::harness::*;
 
-/// The commands of the manual.
+/// With Postgres's own tools.
 #[tokio::test]
 async fn a_dump_restores_to_a_server_that_takes_over_tokens_jobs_and_executors() {
     let mut app = TestApp::with_executors(1, 1).await;

@@ -1,26 +1,11 @@
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
+
 use rand::{RngExt, SeedableRng, rngs::StdRng};
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
-};
+use tokio::{io::AsyncReadExt, net::TcpStream};
 
 use crate::harness::*;
-
-/// Sends a request whose body has `length` bytes, of which only `body` come.
-async fn begin(api: &Api, line: &str, length: usize, body: &str) -> TcpStream {
-    let (method, path) = line.split_once(' ').unwrap();
-    let head = format!(
-        "{method} /api/v1{path} HTTP/1.1\r\nHost: test\r\nAuthorization: Bearer {}\r\nContent-Length: {length}",
-        api.token
-    );
-    let mut stream = TcpStream::connect(api.url.replace("http://", "")).await.unwrap();
-    stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).await.unwrap();
-    stream
-}
 
 /// Fault 22.
 #[tokio::test]
@@ -41,7 +26,7 @@ async fn requests_that_are_aborted_at_any_moment_leave_no_transaction_open() {
         };
         let patience = Duration::from_micros(random.random_range(0..30_000));
         async move {
-            let mut stream = begin(api, &line, body.len(), &body).await;
+            let mut stream = begin_request(api, &line, body.len(), &body).await;
             tokio::time::timeout(patience, stream.read_u8()).await.is_err()
         }
     });
@@ -67,15 +52,14 @@ async fn fill(
     (line, length): (&str, usize),
     probe: impl AsyncFn() -> Reply,
 ) -> (Vec<TcpStream>, String) {
-    let (_, hard) = getrlimit(RLIMIT_NOFILE).unwrap();
-    setrlimit(RLIMIT_NOFILE, hard.min(10_240), hard).unwrap();
+    allow_many_files();
     let mut open = Vec::new();
     for _ in 0..limit {
-        open.push(begin(app, line, length, "").await);
+        open.push(begin_request(app, line, length, "").await);
     }
     // The probe takes a place for a moment too, and one that finds it taken is refused instead.
     let refusal = eventually("the server is full", async || {
-        open.push(begin(app, line, length, "").await);
+        open.push(begin_request(app, line, length, "").await);
         Some(probe().await).filter(|reply| reply.status == 503 && reply.expect(503)["code"] == "overloaded")
     });
     let refusal = refusal.await;
@@ -117,7 +101,8 @@ async fn reads_that_take_every_connection_leave_those_of_the_executors_alone() {
     let mut executor = Scripted::register(&app, 1).await;
     app.submit_stage(json!({ "command": ["echo", "{item}"], "items": ["a"] })).await;
     let _lock = app.database.hold_open("LOCK TABLE tokens").await;
-    let _stuck = [begin(&app, "GET /tokens", 0, "").await, begin(&app, "GET /tokens", 0, "").await];
+    let _stuck =
+        [begin_request(&app, "GET /tokens", 0, "").await, begin_request(&app, "GET /tokens", 0, "").await];
     let blocked =
         "SELECT query FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
     until("a read is stuck", async || !app.database.column(blocked).await.is_empty()).await;
@@ -129,7 +114,7 @@ async fn a_body_that_is_too_large_is_refused_before_it_is_sent() {
     let app = TestApp::with_external_group().await;
     for (line, length) in [("PUT /groups/g", (1 << 20) + 1), ("POST /jobs", (128 << 20) + 1)] {
         let mut answer = String::new();
-        begin(&app, line, length, "").await.read_to_string(&mut answer).await.unwrap();
+        begin_request(&app, line, length, "").await.read_to_string(&mut answer).await.unwrap();
         assert!(
             answer.starts_with("HTTP/1.1 413") && answer.contains(&format!("at most {} bytes", length - 1)),
             "{answer}"

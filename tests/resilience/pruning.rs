@@ -37,7 +37,7 @@ async fn what_has_ended_goes_but_a_job_stays_while_it_runs_or_has_data() {
 
     app.pass("2d").await;
     let attempts =
-        "SELECT count(*)::text FROM closed_attempts UNION ALL SELECT count(*)::text FROM leftovers";
+        "SELECT count(*)::text FROM closed_attempts UNION ALL SELECT count(*)::text FROM jobs_to_prune";
     until("the old attempts are gone", async || app.database.column(attempts).await == ["1", "0"]).await;
     app.get(&ended).await.expect(404);
     app.post(&format!("{ended}/retry"), json!({})).await.expect(404);
@@ -60,7 +60,7 @@ async fn no_row_is_left_of_a_deleted_group_or_of_a_submit_that_was_cut_off() {
     app.pass("1min").await;
     app.database
         .execute(
-            "WITH cut_off AS (INSERT INTO leftovers VALUES (gen_random_uuid(), slackwater_now() + interval '1 day') RETURNING job_id)
+            "WITH cut_off AS (INSERT INTO jobs_to_prune VALUES (gen_random_uuid(), slackwater_now() + interval '1 day') RETURNING job_id)
              INSERT INTO stage_items SELECT job_id, 0, 0, '{a}' FROM cut_off",
         )
         .await;

@@ -39,16 +39,15 @@ async fn a_replica_follows_the_journal_and_loads_the_group_only_without_it() {
         Scripted::register_as(&other, json!({ "group": "g", "slots": 1, "name": "as registered" })).await;
     let mut busy = Scripted::register(&app, 1).await;
 
-    // Only a server that loads the row can see this, and the next sync writes back what it knows.
-    let tamper = "SELECT FROM groups FOR UPDATE; UPDATE executors SET name = 'from the row' WHERE name = 'as registered'";
+    // Only a server that loads the row can see this, and then takes the next sync for an old one.
+    let tamper =
+        "SELECT FROM groups FOR UPDATE; UPDATE executors SET seq = 1000 WHERE name = 'as registered'";
     app.database.execute(tamper).await;
     busy.sync(json!({})).await;
-    executor.sync(json!({})).await;
-    assert_eq!(app.read(&executor.path).await["name"], "as registered");
+    executor.try_sync(json!({})).await.expect(200);
 
     app.database.execute(format!("{tamper}; UPDATE groups SET revision = revision + 1")).await;
-    executor.sync(json!({})).await;
-    assert_eq!(app.read(&executor.path).await["name"], "from the row");
+    assert_eq!(executor.try_sync(json!({})).await.expect(409)["code"], "stale_sync");
 }
 
 #[tokio::test]

@@ -153,10 +153,13 @@ async fn a_launch_token_registers_its_one_executor_until_the_first_sync() {
 }
 
 /// Fault 24.
+#[cfg(target_os = "linux")]
 #[tokio::test]
 async fn a_task_that_kills_its_executor_fails_for_good_and_the_rest_finish() {
     let app = TestApp::with_group(local_group(json!({ "executor_parallelism": 2 }))).await;
-    let script = "if [ {index} = 3 ]; then kill -9 $PPID; sleep 600; fi; echo {index}";
+    // The task's parent is its minder, whose parent is the executor.
+    let script =
+        "if [ {index} = 3 ]; then kill -9 $(cut -d' ' -f4 /proc/$PPID/stat); sleep 600; fi; echo {index}";
     let stage = json!({ "name": "s", "command": ["sh", "-c", script], "count": 101 });
     let job = app.submit(json!({ "on_failure": "continue", "stages": [stage] })).await;
 

@@ -9,6 +9,7 @@ use tempfile::TempDir;
 use tokio_util::task::AbortOnDropHandle;
 use tower_http::services::ServeDir;
 
+use super::first_start::{kill_once, names};
 use crate::harness::*;
 
 struct Machine {
@@ -65,11 +66,13 @@ impl Machine {
     }
 }
 
-/// Laid out like a release. Its programs pass on to the real ones that the other tests use.
-fn archive() -> Vec<u8> {
+/// Laid out like a release. Its programs pass on to the real ones that the other tests use, and `padding` more take time to unpack.
+fn archive(padding: usize) -> Vec<u8> {
     let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
-    for program in ["postgres", "initdb"] {
-        let script = format!("#!/bin/sh\nexec '{}' \"$@\"\n", postgres_binaries().join(program).display());
+    for program in
+        ["postgres", "initdb"].map(String::from).into_iter().chain((0..padding).map(|it| it.to_string()))
+    {
+        let script = format!("#!/bin/sh\nexec '{}' \"$@\"\n", postgres_binaries().join(&program).display());
         let mut header = tar::Header::new_gnu();
         header.set_size(script.len() as u64);
         header.set_mode(0o755);
@@ -83,7 +86,7 @@ fn archive() -> Vec<u8> {
 #[tokio::test]
 async fn postgres_is_downloaded_once_and_then_used() {
     let machine = Machine::new().await;
-    machine.publish(&archive(), &archive());
+    machine.publish(&archive(0), &archive(0));
     for is_first in [true, false] {
         let mut server = Process::spawn(&mut machine.serve());
         Api::new(&server.says("listening on ").await, "").visit("/readyz").await.expect(200);
@@ -108,8 +111,21 @@ async fn without_postgres_or_a_download_one_line_says_how_to_install_it() {
 #[tokio::test]
 async fn a_damaged_download_is_not_kept() {
     let machine = Machine::new().await;
-    machine.publish(&archive(), b"something else");
+    machine.publish(&archive(0), b"something else");
     assert!(machine.failure().await.contains("does not match its checksum"));
     machine.publish(b"not an archive", b"not an archive");
     assert!(machine.failure().await.contains("cannot unpack it"));
+}
+
+#[tokio::test]
+async fn a_download_that_is_killed_is_finished_by_the_next_start_and_leaves_nothing() {
+    let (machine, archive) = (Machine::new().await, archive(300));
+    machine.publish(&archive, &archive);
+    let cache = machine.dir.path().join("cache/slackwater");
+    kill_once(&mut machine.serve(), || !names(&cache).is_empty()).await;
+    let mut server = Process::spawn(&mut machine.serve());
+    server.says("Sign in once with ").await;
+    assert_eq!(names(&cache), [archive_name()]);
+    server.signal(nix::sys::signal::Signal::SIGTERM);
+    assert!(server.exit().await.success());
 }

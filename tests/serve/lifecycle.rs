@@ -5,7 +5,6 @@ use std::{
 };
 
 use nix::sys::signal::Signal;
-use slackwater::postgres::{Options, PrivatePostgres};
 
 use crate::harness::*;
 
@@ -16,6 +15,7 @@ async fn serve_privately(data_dir: &Path) -> (Process, Api) {
         ("PGPORT", "1"),
         ("PGUSER", "other"),
         ("PGSSLMODE", "require"),
+        ("PGCHANNELBINDING", "require"),
     ]));
     let url = server.says("listening on ").await;
     let token = fs::read_to_string(server.says("The admin token is in ").await).unwrap();
@@ -111,47 +111,4 @@ async fn a_shutdown_answers_parked_syncs_and_executors_find_the_next_server_at_a
     app.restart_elsewhere().await;
     assert_eq!(app.result(&job).await, "survived\n");
     assert_eq!(app.outcomes(&job).await, json!([["succeeded"]]));
-}
-
-#[tokio::test]
-async fn a_database_is_reached_over_verified_tls() {
-    let dir = tempfile::tempdir().unwrap();
-    PrivatePostgres::start(dir.path(), &Options::default(), &[]).await.unwrap().stop().await;
-    let (cluster, certified) = (
-        dir.path().join("postgres/data"),
-        rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap(),
-    );
-    for (name, content) in [
-        ("server.crt", certified.cert.pem()),
-        ("server.key", certified.signing_key.serialize_pem()),
-        ("pg_hba.conf", "local all all trust\nhostssl all all 127.0.0.1/32 trust\n".to_owned()),
-    ] {
-        fs::write(cluster.join(name), content).unwrap();
-        fs::set_permissions(cluster.join(name), fs::Permissions::from_mode(0o600)).unwrap();
-        std::os::unix::fs::chown(cluster.join(name), Some(fs::metadata(&cluster).unwrap().uid()), None)
-            .unwrap();
-    }
-    // Below the range from which the system hands out ports, so that no other test is given it.
-    let port = (20_000 + std::process::id() % 9000..30_000)
-        .find(|port| std::net::TcpListener::bind(format!("127.0.0.1:{port}")).is_ok())
-        .unwrap();
-    let settings = ["ssl=on", "listen_addresses=127.0.0.1", &format!("port={port}")];
-    let postgres = PrivatePostgres::start(dir.path(), &Options::default(), &settings).await.unwrap();
-
-    let serve = |query: &str| {
-        let url = format!("postgres://slackwater@localhost:{port}/postgres?{query}");
-        let mut command =
-            slackwater(&["serve", "--listen", "127.0.0.1:0", "--database-url", &url, "--data-dir"]);
-        command.arg(dir.path().join("server"));
-        command
-    };
-    assert!(Process::refusal(&mut serve("sslmode=disable")).await.contains("no encryption"));
-    assert!(Process::refusal(&mut serve("sslmode=verify-full")).await.contains("certificate"));
-    let mut server = Process::spawn(&mut serve(&format!(
-        "sslmode=verify-full&sslrootcert={}",
-        cluster.join("server.crt").display()
-    )));
-    Api::new(&server.says("listening on ").await, "").visit("/readyz").await.expect(200);
-    drop(server);
-    postgres.stop().await;
 }

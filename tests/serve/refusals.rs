@@ -14,7 +14,7 @@ fn serve() -> Command {
 }
 
 #[track_caller]
-fn assert_says(line: &str, parts: &[&str]) {
+pub fn assert_says(line: &str, parts: &[&str]) {
     assert!(parts.iter().all(|part| line.contains(part)), "{line}");
 }
 

@@ -92,6 +92,9 @@ async function refreshPart(part) {
   const fresh = response.ok ? page.getElementById(part.id) : null;
   if (!fresh) return page.querySelector("[role=alert]")?.textContent ?? `The server answered ${response.status}.`;
   updateChildren(part, fresh);
+  // Another tab may have signed in as someone else.
+  const [account, freshAccount] = [document, page].map((root) => root.getElementById("signed-in"));
+  if (account && freshAccount) update(account, freshAccount);
   return "";
 }
 

@@ -4,6 +4,13 @@ use std::fmt;
 
 use url::form_urlencoded;
 
+/// Lists page by key, so the way back is the cursors of the pages before.
+const PAGING: [&str; 2] = ["cursor", "trail"];
+/// Beyond so many pages, the way back is to the first.
+const TRAIL_PAGES: usize = 20;
+/// In a trail, the first page, which has no cursor.
+const FIRST: &str = "-";
+
 #[derive(Clone, Debug)]
 pub struct Address {
     pub path: String,
@@ -24,9 +31,42 @@ impl Address {
     /// The first page with one parameter changed. An empty value removes it.
     #[must_use]
     pub fn with(&self, name: &str, value: impl ToString) -> Self {
-        let kept = self.pairs.iter().filter(|(own, _)| own != name && own != "cursor").cloned();
+        let kept =
+            self.pairs.iter().filter(|(own, _)| own != name && !PAGING.contains(&own.as_str())).cloned();
         let new = Some((name.to_owned(), value.to_string())).filter(|(_, value)| !value.is_empty());
         Self { path: self.path.clone(), pairs: kept.chain(new).collect() }
+    }
+
+    /// The same page without one parameter.
+    #[must_use]
+    pub fn without(&self, name: &str) -> Self {
+        Self {
+            path: self.path.clone(),
+            pairs: self.pairs.iter().filter(|(own, _)| own != name).cloned().collect(),
+        }
+    }
+
+    pub(crate) fn next_page(&self, cursor: &str) -> Self {
+        let mut trail = self.trail();
+        trail.push(Some(self.get("cursor")).filter(|own| !own.is_empty()).unwrap_or(FIRST));
+        self.page(cursor, &trail[trail.len().saturating_sub(TRAIL_PAGES)..])
+    }
+
+    pub(crate) fn previous_page(&self) -> Option<Self> {
+        let trail = self.trail();
+        trail
+            .split_last()
+            .map(|(cursor, earlier)| self.page(if *cursor == FIRST { "" } else { cursor }, earlier))
+    }
+
+    fn trail(&self) -> Vec<&str> {
+        self.get("trail").split_terminator(' ').collect()
+    }
+
+    fn page(&self, cursor: &str, trail: &[&str]) -> Self {
+        let mut address = self.with("cursor", cursor);
+        address.pairs.extend((!trail.is_empty()).then(|| ("trail".to_owned(), trail.join(" "))));
+        address
     }
 
     pub fn query(&self) -> String {
@@ -40,7 +80,7 @@ impl Address {
 
     pub(crate) fn filters(&self) -> impl Iterator<Item = (&str, &str)> {
         let pairs = self.pairs.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        pairs.filter(|(name, _)| *name != "cursor")
+        pairs.filter(|(name, _)| !PAGING.contains(name))
     }
 }
 

@@ -6,7 +6,7 @@ pub struct Asset {
     pub text: &'static str,
 }
 
-pub const ASSETS: [Asset; 3] = [
+pub const ASSETS: [Asset; 4] = [
     Asset {
         name: "style.css",
         content_type: "text/css; charset=utf-8",
@@ -20,6 +20,11 @@ pub const ASSETS: [Asset; 3] = [
         name: "refresh.js",
         content_type: "text/javascript; charset=utf-8",
         text: include_str!("../assets/refresh.js"),
+    },
+    Asset {
+        name: "draft.js",
+        content_type: "text/javascript; charset=utf-8",
+        text: include_str!("../assets/draft.js"),
     },
     Asset { name: "icon.svg", content_type: "image/svg+xml", text: include_str!("../assets/icon.svg") },
 ];

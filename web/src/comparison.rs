@@ -11,7 +11,7 @@ use crate::words;
 pub const COMPARISON_STEPS: usize = 900;
 const PANEL_HEIGHT: f64 = 160.0;
 /// From one panel's top to the next one's.
-const PANEL_PITCH: usize = 230;
+const PANEL_PITCH: usize = 240;
 
 /// One policy. Each list has the mean of every step.
 pub struct Panel {

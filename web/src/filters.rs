@@ -10,6 +10,7 @@ pub(crate) struct Filters<'a> {
     frame: &'a Frame,
     states: Vec<Link>,
     groups: Vec<&'a str>,
+    has_search: bool,
 }
 
 impl HtmlSafe for Filters<'_> {}
@@ -29,6 +30,15 @@ impl<'a> Filters<'a> {
             groups.push(chosen);
         }
         let states = [("", unfiltered)].into_iter().chain(states.map(|state| (state, state)));
-        Self { frame, states: frame.tabs("state", states), groups }
+        Self { frame, states: frame.tabs("state", states), groups, has_search: false }
+    }
+
+    /// Adds a field for the parameter `name`.
+    pub fn with_search(self) -> Self {
+        Self { has_search: true, ..self }
+    }
+
+    fn has_control(&self, name: &str) -> bool {
+        name == "group" || (self.has_search && name == "name")
     }
 }

@@ -14,6 +14,9 @@ pub(crate) use value::Control;
 /// What a browser has posted.
 pub type Entries = HashMap<String, String>;
 
+/// The hidden entry that tells a repeated post from that of a form which was opened anew.
+pub const FORM_KEY: &str = "form_key";
+
 #[derive(Clone, Default)]
 pub struct Form {
     pub(crate) sections: Vec<Section>,
@@ -90,8 +93,8 @@ impl Section {
 }
 
 impl Form {
-    pub(crate) fn of(fields: Vec<Field>) -> Self {
-        Self { sections: vec![Section::new("", fields)], ..Self::default() }
+    pub fn hide(&mut self, name: &'static str, value: String) {
+        self.hidden.push((name, value));
     }
 
     pub(crate) fn fields(&self) -> impl Iterator<Item = &Field> {

@@ -1,7 +1,7 @@
 //! What every page behind the sign-in has.
 
 use askama::{Template, filters::HtmlSafe};
-use slackwater_model::{Role, Time};
+use slackwater_model::{Retention, RetentionRule, Role, Time};
 
 use crate::{Address, words};
 
@@ -23,6 +23,7 @@ pub struct Account {
     /// `None` means every group.
     pub groups: Option<Vec<String>>,
     pub csrf_token: String,
+    pub may_read: bool,
     pub may_use: bool,
     pub may_operate: bool,
     pub may_administer: bool,
@@ -59,11 +60,26 @@ pub(crate) struct Sentence {
 
 impl HtmlSafe for Sentence {}
 
+/// When some data goes, with the way to keep it.
+#[derive(Template)]
+#[template(
+    ext = "html",
+    source = r#"<span class="goes"{% if let Some(at) = at %} title="{{ words::utc(**at) }}"{% endif %}>{{ text }}</span>
+{%- if let Some((text, href)) = way %} <a class="keep" href="{{ href }}">{{ text }}</a>{% endif %}"#
+)]
+pub(crate) struct Goes {
+    text: String,
+    at: Option<Time>,
+    way: Option<(&'static str, String)>,
+}
+
+impl HtmlSafe for Goes {}
+
 impl Frame {
     pub(crate) fn sections(&self) -> Vec<Link> {
         let path = self.here.path.as_str();
         let sections: [(&str, &str, &[&str]); 6] = [
-            ("Overview", "/", &["/groups", "/new/group"]),
+            ("Overview", "/", &["/groups", "/new/group", "/checks"]),
             ("Executors", "/executors", &["/executors"]),
             ("Jobs", "/jobs", &["/jobs", "/attempts", "/new/job"]),
             ("Datasets", "/datasets", &["/datasets"]),
@@ -102,6 +118,21 @@ impl Frame {
     /// The time from or until `time`, in two units: `4 min 10 s`.
     pub(crate) fn distance(&self, &time: &Time) -> When {
         When { time, text: words::span(self.now.since(time).max(time.since(self.now))) }
+    }
+
+    /// When some data goes. `subject` is the address of its dataset or job.
+    pub(crate) fn goes(&self, retention: &Option<Retention>, subject: impl ToString) -> Goes {
+        let way = retention.filter(|_| self.account.may_use).and_then(|retention| match retention.rule {
+            RetentionRule::Requested => Some(("Call off", "call-off")),
+            // A time to live only counts once it is complete.
+            RetentionRule::Completion | RetentionRule::Release => None,
+            _ => Some(("Keep", "extend")),
+        });
+        Goes {
+            text: retention.map_or("–".to_owned(), |retention| words::goes(&retention, self.now)),
+            at: retention.and_then(|retention| retention.expires_at),
+            way: way.map(|(text, verb)| (text, format!("{}/{verb}", subject.to_string()))),
+        }
     }
 
     pub(crate) fn sentence(&self, text: &str) -> Sentence {

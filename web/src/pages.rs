@@ -1,19 +1,28 @@
 //! One struct for each page, with what its template works out from it.
 
+mod attempts;
 mod datasets;
 mod executors;
 mod groups;
 mod jobs;
 
 use askama::Template;
+pub use attempts::AttemptPage;
 pub use datasets::{DatasetPage, DatasetsPage};
 pub use executors::{ExecutorPage, ExecutorsPage};
-pub use groups::{GroupPage, OverviewPage};
+pub use groups::{DeletedGroupPage, GroupPage, OverviewPage};
 pub(crate) use jobs::all_tasks;
-pub use jobs::{AttemptPage, FailedTask, JobPage, JobsPage};
-use slackwater_model::{Event, Page, Problem, Token};
+pub use jobs::{DefinitionPage, FailedTask, JobPage, JobsPage};
+use slackwater_model::{Check, Event, Page, Problem, Token};
 
-use crate::{Frame, filters::Filters, words};
+use crate::{Entries, Frame, filters::Filters, words};
+
+#[derive(Template)]
+#[template(path = "checks.html")]
+pub struct ChecksPage {
+    pub frame: Frame,
+    pub checks: Vec<Check>,
+}
 
 #[derive(Template)]
 #[template(path = "sign_in.html")]
@@ -22,12 +31,15 @@ pub struct SignInPage {
     /// The page that was asked for.
     pub next: String,
     pub error: Option<String>,
+    /// A form that was posted without a session.
+    pub carried: Entries,
 }
 
 #[derive(Template)]
 #[template(path = "error.html")]
 pub struct ErrorPage {
     pub problem: Problem,
+    pub is_post: bool,
 }
 
 impl ErrorPage {

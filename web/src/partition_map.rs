@@ -1,9 +1,9 @@
-//! Which executor has which partitions of a dataset: one row each, with the indexes from left to right.
+//! Which executor or store has which partitions of a dataset: one row each, with the indexes from left to right.
 
 use std::{collections::BTreeMap, ops::Range};
 
 use askama::{Template, filters::HtmlSafe};
-use slackwater_model::records::{CopyState, Holder, PartitionRelease, Placement};
+use slackwater_records::{CopyState, Holder, PartitionRelease, Placement};
 
 use crate::words;
 
@@ -15,6 +15,7 @@ const ROWS: usize = 50;
 
 pub(crate) struct PartitionMap<'a> {
     pub all: Strip,
+    pub stored: Strip,
     pub rows: Vec<Row<'a>>,
     pub hidden_rows: usize,
 }
@@ -22,8 +23,6 @@ pub(crate) struct PartitionMap<'a> {
 pub(crate) struct Row<'a> {
     pub holder: &'a Holder,
     pub strip: Strip,
-    pub partitions: usize,
-    pub bytes: u64,
 }
 
 #[derive(Template)]
@@ -47,24 +46,23 @@ impl<'a> PartitionMap<'a> {
     pub fn new(placement: &'a Placement, indexes: &Range<u32>) -> Self {
         let mut all: BTreeMap<_, _> = indexes.clone().map(|index| (index, "missing")).collect();
         let copies = placement.holders.iter().flat_map(|holder| &holder.copies);
-        all.extend(
-            copies.filter(|(_, state, _)| *state == CopyState::Held).map(|(index, ..)| (*index, "held")),
-        );
+        all.extend(copies.filter(|(_, state)| *state == CopyState::Held).map(|(index, ..)| (*index, "held")));
+        let stored = Vec::from_iter(placement.stored.iter().map(|index| (*index, "held")));
+        all.extend(stored.iter().copied());
         let released = placement.released.iter().filter(|(_, release)| *release == PartitionRelease::Done);
         all.extend(released.map(|(index, _)| (*index, "released")));
 
         let row = |holder: &'a Holder| {
-            let held = holder.copies.iter().filter(|(_, state, _)| *state == CopyState::Held);
-            let cells = holder.copies.iter().map(|(index, state, _)| match state {
+            let cells = holder.copies.iter().map(|(index, state)| match state {
                 CopyState::Held => (*index, "held"),
                 CopyState::Incoming => (*index, "incoming"),
-                CopyState::Doomed => (*index, "released"),
+                CopyState::Deleting => (*index, "released"),
             });
-            let (partitions, bytes) = (held.clone().count(), held.map(|(.., bytes)| bytes).sum());
-            Row { holder, strip: Strip::new(cells.collect(), indexes), partitions, bytes }
+            Row { holder, strip: Strip::new(cells.collect(), indexes) }
         };
         Self {
             all: Strip::new(all.into_iter().collect(), indexes),
+            stored: Strip::new(stored, indexes),
             rows: placement.holders.iter().take(ROWS).map(row).collect(),
             hidden_rows: placement.holders.len().saturating_sub(ROWS),
         }
@@ -94,6 +92,7 @@ impl Strip {
         cells.iter().for_each(|(_, state)| *counts.entry(state).or_default() += 1);
         let counts: Vec<_> =
             counts.iter().map(|(state, count)| format!("{} {state}", words::number(count))).collect();
-        Self { width: indexes.len(), description: counts.join(", "), runs: runs.collect() }
+        let description = if counts.is_empty() { "none of these".to_owned() } else { counts.join(", ") };
+        Self { width: indexes.len(), description, runs: runs.collect() }
     }
 }

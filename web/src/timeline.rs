@@ -78,7 +78,7 @@ impl Timeline {
         let started = stage.started_at.unwrap_or(end);
         self.bar([
             ("blocked", "waiting for input", self.start, ready),
-            ("waiting", "waiting for a slot", ready, started),
+            ("waiting", "waiting to start", ready, started),
             ("running", "running", started, end),
         ])
     }

@@ -17,6 +17,7 @@ pub fn utc(time: impl Borrow<Time>) -> String {
 pub fn hours(seconds: impl Borrow<f64>) -> String {
     match seconds.borrow() / 3600.0 {
         0.0 => "0".to_owned(),
+        hours if hours < 0.0001 => "under 0.0001".to_owned(),
         hours if hours >= 100.0 => number(hours.round()),
         hours => format!("{hours:.*}", (2.0 - hours.log10().floor()).min(4.0) as usize),
     }
@@ -32,6 +33,15 @@ pub fn job_label(id: &JobId, name: &Option<String>) -> String {
 pub fn example_group(groups: &[String]) -> &str {
     let default = groups.iter().find(|group| *group == JobSpec::DEFAULT_GROUP);
     default.or(groups.first()).map_or(JobSpec::DEFAULT_GROUP, String::as_str)
+}
+
+/// Without its middle if it is long, since the end of a path or a command says as much as its start.
+pub fn shortened(text: &str, most_characters: usize) -> String {
+    let mut starts = text.char_indices().map(|(at, _)| at);
+    match (starts.nth(most_characters / 3), starts.nth_back(most_characters * 2 / 3)) {
+        (Some(head), Some(tail)) => format!("{}…{}", &text[..head], &text[tail..]),
+        _ => text.to_owned(),
+    }
 }
 
 /// `timed_out` as `timed out`.
@@ -60,6 +70,9 @@ mod tests {
 
     #[test]
     fn hours_keep_three_digits() {
-        assert_eq!([0.0, 9.0, 900.0, 45_000.0, 9e6].map(hours), ["0", "0.0025", "0.250", "12.5", "2,500"]);
+        assert_eq!(
+            [0.0, 0.1, 9.0, 900.0, 45_000.0, 9e6].map(hours),
+            ["0", "under 0.0001", "0.0025", "0.250", "12.5", "2,500"]
+        );
     }
 }

@@ -2,7 +2,9 @@
 
 use std::{
     fs,
+    net::TcpStream,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use slackwater_client::Client;
@@ -49,11 +51,23 @@ impl Connection {
             return Err(Exit::Denied.with("no token for this server; set SLACKWATER_TOKEN"));
         };
         read_line(&dir.join(ADMIN_TOKEN_FILE)).ok_or_else(|| {
-            Exit::Denied.with(format!(
-                "no token for this server, and none in {}; start a server with `slackwater serve`, or set SLACKWATER_TOKEN",
-                dir.display()
-            ))
+            let cure = match self.is_listening() {
+                true => "give the --data-dir that the server was started with",
+                false => "start a server with `slackwater serve`",
+            };
+            let dir = dir.display();
+            Exit::Denied
+                .with(format!("no token for this server, and none in {dir}; {cure}, or set SLACKWATER_TOKEN"))
         })
+    }
+
+    /// Only for a server on this machine, which answers or refuses at once.
+    fn is_listening(&self) -> bool {
+        let addresses =
+            self.url.split(',').filter_map(|url| Url::parse(url).ok()?.socket_addrs(|| None).ok());
+        addresses
+            .flatten()
+            .any(|address| TcpStream::connect_timeout(&address, Duration::from_secs(1)).is_ok())
     }
 
     pub fn is_local(&self) -> bool {

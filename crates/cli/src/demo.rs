@@ -9,13 +9,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, ensure};
 use bytesize::ByteSize;
 pub use corpus::Corpus;
 use futures_util::TryStreamExt;
 use serde_json::json;
 use slackwater_client::Client;
-use slackwater_model::{ExecutorState, InputMode, InputSpec, Job, JobSpec, JobState, StageSpec, text::count};
+use slackwater_model::{
+    ExecutorState, InputMode, InputSpec, Job, JobSpec, JobState, Lifetime, StageSpec, text::count,
+};
 
 const GROUP: &str = "demo";
 const POLL: Duration = Duration::from_millis(50);
@@ -46,7 +48,7 @@ impl Demo {
         // No spare, so that it gets back to zero in seconds and not in a minute.
         let allocation = json!({ "enabled": true, "max_parallelism": 4, "spare_executors": 0 });
         let spec = serde_json::from_value(
-            json!({ "launcher": { "kind": "local" }, "dynamic_allocation": allocation }),
+            json!({ "launcher": { "kind": "local" }, "dynamic_allocation": allocation, "data": { "store": "local" } }),
         )?;
         self.client.put_group(GROUP, &spec).await?;
         self.last_event = self.client.events(GROUP).await?.items.first().map_or(0, |event| event.id);
@@ -61,22 +63,25 @@ impl Demo {
             job.error.unwrap_or_default()
         );
 
-        let mut result = self.client.result(job.id).await?;
-        let chunks: Vec<_> = (&mut result).try_collect().await?;
-        let ranking = chunks.concat();
-        self.say(format!(
-            "Read the result, {}, from the disk of the executor that made it.",
-            ByteSize(ranking.len() as u64)
-        ))?;
-        print_ranking(&String::from_utf8_lossy(&ranking), top)?;
-
-        result.close().await?;
         while self.has_executors(GROUP).await? {
             self.tell_events().await?;
+            self.check_group().await?;
             tokio::time::sleep(POLL).await;
         }
         self.tell_events().await?;
-        Ok(self.say("Back at zero executors, with no data left on disk.")?)
+
+        let result = self.client.clone().client_side_cleanup(false).result(job.id).await?;
+        let ranking = result.try_collect::<Vec<_>>().await?.concat();
+        let size = ByteSize(ranking.len() as u64);
+        self.say(format!("Read the result, {size}, from the store, with no executor started."))?;
+        print_ranking(&String::from_utf8_lossy(&ranking), top)?;
+        Ok(self.say("Back at zero executors, and the result can still be read.")?)
+    }
+
+    async fn check_group(&self) -> anyhow::Result<()> {
+        let status = self.client.group_status(GROUP).await?;
+        status.launch_error.map_or(Ok(()), |error| Err(anyhow!("cannot launch an executor: {error}")))?;
+        status.store_error.map_or(Ok(()), |error| Err(anyhow!("cannot store the result: {error}")))
     }
 
     async fn follow(&mut self, mut job: Job) -> anyhow::Result<Job> {
@@ -85,9 +90,7 @@ impl Demo {
             tokio::time::sleep(POLL).await;
             job = self.client.job(job.id).await?;
             self.tell_events().await?;
-            if let Some(error) = self.client.group_status(GROUP).await?.launch_error {
-                bail!("cannot launch an executor: {error}");
-            }
+            self.check_group().await?;
             if let Some(stage) =
                 job.stages.iter().find(|stage| stage.tasks.running > 0 && progress_at <= Instant::now())
             {
@@ -121,7 +124,7 @@ impl Demo {
         Ok(self.client.executors(group).await?.iter().any(|executor| executor.state != ExecutorState::Gone))
     }
 
-    /// Deletes the demo's group, or with `every_group` all of them, and waits until their executors are gone.
+    /// Deletes the demo's group, or with `every_group` all of them, and waits until their executors and data are gone.
     pub async fn clean_up(&self, every_group: bool) -> anyhow::Result<()> {
         let groups = self.client.groups().await?.into_iter().map(|group| group.name);
         let groups: BTreeSet<_> = groups.filter(|name| every_group || name == GROUP).collect();
@@ -130,8 +133,10 @@ impl Demo {
             self.client.delete_group(group, true).await?;
         }
         for group in &groups {
-            while self.has_executors(group).await? {
-                ensure!(Instant::now() < deadline, "an executor of group {group} did not stop");
+            while self.has_executors(group).await?
+                || !self.client.api().list_datasets().group(&**group).await?.items.is_empty()
+            {
+                ensure!(Instant::now() < deadline, "an executor or some data of group {group} did not go");
                 tokio::time::sleep(POLL).await;
             }
         }
@@ -149,7 +154,8 @@ fn word_count(corpus: &Corpus) -> JobSpec {
         stage.env = Some([("LC_ALL".to_owned(), "C".to_owned())].into());
     }
     let mut job = JobSpec::new(GROUP, stages);
-    job.name = Some("word count".to_owned());
+    // It stays for as long as the dashboard is up, and goes with its group.
+    (job.name, job.result_ttl) = (Some("word count".to_owned()), Some(Lifetime::Never));
     job
 }
 

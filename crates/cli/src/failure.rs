@@ -2,6 +2,7 @@
 
 use std::{
     fmt,
+    fs::File,
     io::{self, Write},
 };
 
@@ -13,7 +14,7 @@ use crate::table::printable;
 pub const EXIT_CODES: &str = "\
 Exit codes:
   0 done   1 the work failed   2 bad usage or input   3 not found, or gone   4 not allowed
-  5 not in the present state   6 the server is unavailable   130 interrupted";
+  5 not in the present state   6 the server is unavailable   7 the result is partial   130 interrupted";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Exit {
@@ -24,6 +25,7 @@ pub enum Exit {
     Denied = 4,
     Conflict = 5,
     Unavailable = 6,
+    Partial = 7,
     Interrupted = 130,
 }
 
@@ -46,9 +48,22 @@ impl Exit {
 
 /// Says something beside the output.
 pub fn note(message: impl fmt::Display) {
-    let lines: Vec<_> = message.to_string().lines().map(printable).collect();
     // There is nowhere to report a failure to report.
-    let _ = writeln!(io::stderr(), "slackwater: {}", lines.join("\n"));
+    let _ = write_note(io::stderr(), message);
+}
+
+/// For what the user must get after Ctrl-C, which also ends whatever reads our standard error, as in `2>&1 | tee`.
+pub fn note_even_after_interrupt(message: &str) {
+    if write_note(io::stderr(), message).is_err()
+        && let Ok(terminal) = File::options().write(true).open("/dev/tty")
+    {
+        let _ = write_note(terminal, message);
+    }
+}
+
+fn write_note(mut target: impl Write, message: impl fmt::Display) -> io::Result<()> {
+    let lines: Vec<_> = message.to_string().lines().map(printable).collect();
+    writeln!(target, "slackwater: {}", lines.join("\n"))
 }
 
 /// Whether whoever read the output has seen enough, as `head` does.
@@ -91,9 +106,12 @@ fn in_shell_terms(problem: &Problem) -> String {
         .replace("groups: must list", "--group must name");
     let missing = detail.strip_prefix("There is no ").and_then(|rest| rest.split(' ').next());
     match (problem.code.as_str(), missing) {
-        ("unauthorized", _) => format!("{detail} Set SLACKWATER_TOKEN to one that this server knows."),
+        ("unauthorized", _) => {
+            format!("{detail} Set SLACKWATER_TOKEN to one that this server knows, or give its --data-dir.")
+        }
         ("unexpected_answer", _) => format!("{detail} Is SLACKWATER_URL the address of a Slackwater server?"),
         ("job_running", _) => "The job is still running. `slackwater job wait` waits for it.".to_owned(),
+        ("job_not_succeeded", _) => format!("{detail}\n--partial writes what there is."),
         ("not_found", Some(kind @ ("group" | "executor" | "job" | "dataset" | "token"))) => {
             format!("{detail} `slackwater {kind} list` shows those there are.")
         }

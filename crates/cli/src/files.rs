@@ -4,6 +4,9 @@ mod amoro;
 mod document;
 mod group;
 pub(crate) mod items;
+mod job;
+mod rows;
+mod text_stream;
 
 use std::{
     fs,
@@ -14,6 +17,7 @@ use std::{
 pub use document::Document;
 use encoding_rs::{Encoding, UTF_8};
 pub use group::GroupFile;
+pub use job::JobFile;
 
 use crate::failure::Exit;
 

@@ -1,16 +1,20 @@
 //! The subcommands that only talk to a server, and the files that they read.
 
+mod answer;
 mod commands;
 pub mod connection;
 pub mod demo;
 pub mod failure;
 pub mod files;
+mod job_ref;
 mod run;
 mod session;
+mod stage_files;
 pub mod table;
+mod upload;
 
 use clap::{Args, Subcommand};
-use commands::{datasets, events, groups, jobs, tokens};
+use commands::{datasets, doctor, events, groups, jobs, tokens};
 pub use commands::{executors::Command as ExecutorCommand, tasks::cursor_before};
 use connection::Connection;
 use session::Session;
@@ -30,7 +34,11 @@ pub struct Common {
 
 impl Common {
     fn open(&self) -> anyhow::Result<Session> {
-        Ok(Session { client: self.connection.client()?, is_json: self.json })
+        Ok(Session {
+            client: self.connection.client()?,
+            is_json: self.json,
+            is_server_local: self.connection.is_local(),
+        })
     }
 }
 
@@ -40,7 +48,7 @@ pub enum Command {
     #[command(after_help = run::EXAMPLES)]
     Run {
         #[command(flatten)]
-        options: run::Options,
+        options: Box<run::Options>,
         #[command(flatten)]
         common: Common,
     },
@@ -56,7 +64,7 @@ pub enum Command {
     #[command(after_help = jobs::EXAMPLES)]
     Job {
         #[command(subcommand)]
-        command: jobs::Command,
+        command: Box<jobs::Command>,
         #[command(flatten)]
         common: Common,
     },
@@ -84,16 +92,20 @@ pub enum Command {
         #[command(flatten)]
         common: Common,
     },
+    /// Check the database, launchers, stores and clocks, and that executors and the server reach each other
+    #[command(after_help = "Examples:\n  slackwater doctor")]
+    Doctor(Common),
 }
 
 impl Command {
     pub async fn run(self) -> anyhow::Result<()> {
         match self {
-            Self::Run { options, common } => options.run(&common.open()?, common.connection.is_local()).await,
+            Self::Run { options, common } => options.run(&common.open()?).await,
             Self::Group { command, common } => command.run(&common.open()?).await,
             Self::Job { command, common } => command.run(&common.open()?).await,
             Self::Dataset { command, common } => command.run(&common.open()?).await,
             Self::Token { command, common } => command.run(&common.open()?).await,
+            Self::Doctor(common) => doctor::run(&common.open()?).await,
             Self::Events { options, common } => options.run(&common.open()?).await,
         }
     }

@@ -5,14 +5,18 @@ use std::{
     time::Duration,
 };
 
+use backon::Retryable;
 use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt};
-use reqwest::RequestBuilder;
 use serde::{Serialize, de::DeserializeOwned};
-use slackwater_client::Client;
+use slackwater_client::{
+    Client,
+    api::{Call, Foreseeable, Reply},
+};
 use slackwater_model::{Page, limits};
 
 use crate::{
+    answer::Answer,
     failure::note,
     table::{self, Row},
 };
@@ -24,6 +28,8 @@ const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 pub struct Session {
     pub client: Client,
     pub is_json: bool,
+    /// It is on this machine.
+    pub is_server_local: bool,
 }
 
 /// An answer as a person reads it.
@@ -33,6 +39,16 @@ pub trait Show: Serialize {
     /// Whether watching it any longer would show nothing new.
     fn is_final(&self) -> bool {
         false
+    }
+}
+
+impl<T: Show> Show for Answer<T> {
+    fn text(&self) -> String {
+        T::text(self)
+    }
+
+    fn is_final(&self) -> bool {
+        T::is_final(self)
     }
 }
 
@@ -55,37 +71,37 @@ pub struct Listing {
 }
 
 impl Session {
-    pub async fn ask<T: DeserializeOwned>(&self, request: RequestBuilder) -> anyhow::Result<T> {
-        Ok(self.client.json(request).await?)
+    pub async fn ask<R, T: DeserializeOwned>(&self, call: Call<R, T>) -> anyhow::Result<Answer<T>> {
+        Ok(self.reply(call).await?.body)
+    }
+
+    pub async fn reply<R, T: DeserializeOwned>(&self, call: Call<R, T>) -> anyhow::Result<Reply<Answer<T>>> {
+        Ok(call.read_as().reply().await?)
+    }
+
+    /// Shows what an action would do, in place of doing it.
+    pub async fn foresee<R: Foreseeable + 'static, T>(&self, call: Call<R, T>) -> anyhow::Result<()> {
+        let answer = self.ask(call.as_dry_run().await?).await?;
+        let lines = answer.forecast.summary.iter().map(|line| table::printable(line) + "\n");
+        self.say(&answer, String::from_iter(lines) + "Nothing was changed.")
     }
 
     /// Up to `limit` items of a list, or all for 0.
-    pub async fn pages<T: DeserializeOwned>(
+    pub async fn pages<R, T: DeserializeOwned>(
         &self,
-        request: impl Fn() -> RequestBuilder,
+        call: &Call<R, Page<T>>,
         limit: u32,
-    ) -> anyhow::Result<Page<T>> {
-        let (mut list, limit) =
-            (Page { items: Vec::new(), next_cursor: None }, if limit == 0 { u32::MAX } else { limit });
-        loop {
-            let wanted = (limit - list.items.len() as u32).min(limits::PAGE);
-            let page: Page<T> = self
-                .ask(request().query(&[("limit", wanted)]).query(&[("cursor", &list.next_cursor)]))
-                .await?;
-            list.items.extend(page.items);
-            list.next_cursor = page.next_cursor;
-            if list.next_cursor.is_none() || list.items.len() >= limit as usize {
-                return Ok(list);
-            }
-        }
+    ) -> anyhow::Result<Page<Answer<T>>> {
+        let call = call.clone().read_as::<Page<Answer<T>>>();
+        Ok(call.up_to(if limit == 0 { u32::MAX } else { limit }).await?)
     }
 
-    pub async fn list<T: Row + Serialize + DeserializeOwned>(
+    pub async fn list<R, T: Row + DeserializeOwned>(
         &self,
-        request: impl Fn() -> RequestBuilder,
+        call: Call<R, Page<T>>,
         listing: Listing,
     ) -> anyhow::Result<()> {
-        self.watch(listing.watch, async || self.pages::<T>(&request, listing.limit).await).await
+        self.watch(listing.watch, async || self.pages(&call, listing.limit).await).await
     }
 
     /// Such a name is no error, since a group may have been deleted or be yet to come. But it is likelier a slip.
@@ -144,22 +160,15 @@ pub async fn through_outage<T>(
     call: impl AsyncFn() -> anyhow::Result<T>,
     say: impl Fn(String),
 ) -> anyhow::Result<T> {
-    let mut since = None;
-    loop {
-        match call().await {
-            Err(error) if error.downcast_ref().is_some_and(slackwater_client::Error::is_transient) => {
-                let since = since.get_or_insert_with(|| {
-                    say(format!("waiting for the server: {error}"));
-                    tokio::time::Instant::now()
-                });
-                if since.elapsed() > limits::OUTAGE.to_std() {
-                    return Err(error);
-                }
-                tokio::time::sleep(WATCH_EVERY / 2).await;
-            }
-            outcome => return outcome,
+    let is_transient =
+        |error: &anyhow::Error| error.downcast_ref().is_some_and(slackwater_client::Error::is_transient);
+    let mut say = Some(say);
+    let say_once = |error: &anyhow::Error, _| {
+        if let Some(say) = say.take() {
+            say(format!("waiting for the server: {error}"));
         }
-    }
+    };
+    (|| call()).retry(slackwater_client::through_outage()).when(is_transient).notify(say_once).await
 }
 
 /// Unlike `println!`, it does not panic on a closed pipe.

@@ -63,7 +63,7 @@ pub fn when(time: Time) -> String {
 }
 
 pub fn now() -> Time {
-    Time(jiff::Timestamp::now())
+    Time::by_own_clock()
 }
 
 #[cfg(test)]

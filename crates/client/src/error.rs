@@ -21,9 +21,15 @@ pub enum Error {
         /// The partition.
         index: u32,
     },
+    /// The answer is whole, but not one that this client can read. The request was carried out.
+    #[error("cannot read the answer, which may be of a newer Slackwater: {0}")]
+    NotUnderstood(String),
     /// The server's address cannot be used.
     #[error("{0:?} is not an http or https URL")]
     InvalidUrl(String),
+    /// What was to be sent cannot be written as JSON.
+    #[error("cannot write the request as JSON: {0}")]
+    InvalidBody(String),
 }
 
 impl Error {
@@ -40,7 +46,9 @@ impl Error {
         match self {
             Self::Refused(problem) => problem.status >= 500 || matches!(problem.status, 408 | 429),
             Self::Transport(_) => true,
-            Self::Damaged { .. } | Self::InvalidUrl(_) => false,
+            Self::Damaged { .. } | Self::NotUnderstood(_) | Self::InvalidUrl(_) | Self::InvalidBody(_) => {
+                false
+            }
         }
     }
 }

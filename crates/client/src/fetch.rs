@@ -1,5 +1,8 @@
-//! Reading a partition from an executor: the right bytes or an error. Shared by the server and the
+//! Reading a partition from an executor or a store: the right bytes or an error. Shared by the server and the
 //! bundled executor, and not part of the public API.
+
+mod optional;
+mod upload;
 
 use std::{
     ops::Range,
@@ -8,11 +11,14 @@ use std::{
 };
 
 use bytes::{Buf, Bytes};
-use reqwest::{Response, StatusCode, header};
+use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
+pub use optional::LiveLog;
+use reqwest::{StatusCode, header};
 use sha2::{Digest, Sha256};
 use slackwater_model::Source;
+pub use upload::{Upload, UploadOutcome, time_to_send};
 
-use crate::{error::describe, http_builder};
+use crate::{error::describe, http_builder, range::is_range};
 
 /// A holder that sends nothing for this long is frozen.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -22,26 +28,52 @@ const PAUSES_MS: [u64; 4] = [0, 50, 200, 500];
 /// Asks a holder to check its copy against the checksum, and to drop it if it is damaged.
 pub const VERIFY_HEADER: &str = "slackwater-verify";
 
+pub type Chunks = BoxStream<'static, Result<Bytes, String>>;
+
 /// Finds out where a partition is now.
 pub trait Locate: Send + Sync {
     /// Every place that has the partition of `source`, the best first.
     fn locate(&self, source: &Source) -> impl Future<Output = Vec<Source>> + Send;
+
+    /// A range of a source that is not to be fetched from its URL.
+    fn open(&self, _: &Source, _: Range<u64>) -> impl Future<Output = Option<Result<Chunks, String>>> + Send {
+        async { None }
+    }
+}
+
+/// For a read that is of one holder alone.
+pub struct Unmoved;
+
+impl Locate for Unmoved {
+    async fn locate(&self, _: &Source) -> Vec<Source> {
+        Vec::new()
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot read partition {} of dataset {}: {cause}", from.index, from.dataset)]
 pub struct FetchError {
     pub from: Box<Source>,
-    cause: String,
+    pub cause: String,
 }
 
-/// Connections to executors, made when first needed.
+type Clients = [OnceLock<Result<reqwest::Client, String>>; 2];
+
+/// Connections to executors and stores, made when first needed.
 #[derive(Clone, Default)]
 pub struct Fetcher {
-    plain_and_tls: Arc<[OnceLock<Result<reqwest::Client, String>>; 2]>,
+    plain_and_tls: Arc<Clients>,
+    /// These have no limit on silence, since no answer comes while a body is being sent.
+    for_uploads: Arc<Clients>,
+    closes_connections: bool,
 }
 
 impl Fetcher {
+    /// For single reads from a great many executors, where kept connections would only take memory.
+    pub fn without_pool() -> Self {
+        Self { closes_connections: true, ..Self::default() }
+    }
+
     /// Reads all of a partition, and checks it against its checksum.
     pub fn read(&self, source: Source) -> PartitionRead {
         let whole = 0..source.bytes;
@@ -53,13 +85,81 @@ impl Fetcher {
         PartitionRead { fetcher: self.clone(), source, remaining: range, hasher, body: None }
     }
 
+    /// With the number of its bytes that come before `range`.
+    async fn open(&self, source: &Source, range: Range<u64>) -> Result<(Chunks, u64), String> {
+        let (request, offset, size) = match presigned(source) {
+            Some((url, offset)) => (self.http(url)?.get(url), offset, None),
+            None => {
+                (self.http(&source.url)?.get(&source.url).bearer_auth(&source.key), 0, Some(source.bytes))
+            }
+        };
+        let wanted = offset + range.start..offset + range.end;
+        let request = match size == Some(range.end - range.start) {
+            true => request,
+            false => request.header(header::RANGE, format!("bytes={}-{}", wanted.start, wanted.end - 1)),
+        };
+        // A presigned URL opens the object, and must not end up in a log.
+        let is_secret = size.is_none();
+        let cause =
+            move |error: reqwest::Error| describe(&if is_secret { error.without_url() } else { error });
+        let response = request.send().await.map_err(cause)?;
+        let (length, unwanted) = match response.status() {
+            StatusCode::PARTIAL_CONTENT if is_range(&response, &wanted, size) => {
+                (Some(range.end - range.start), 0)
+            }
+            StatusCode::PARTIAL_CONTENT => {
+                return Err("its holder sent another range than was asked for".to_owned());
+            }
+            StatusCode::OK => (size, wanted.start),
+            status => return Err(format!("its holder answered {status}")),
+        };
+        match response.content_length().zip(length) {
+            Some((sent, length)) if sent != length => {
+                Err(format!("its holder offered {sent} bytes instead of {length}"))
+            }
+            _ => Ok((response.bytes_stream().map_err(cause).boxed(), unwanted)),
+        }
+    }
+
+    /// Only the holder's own word drops a copy, and it gives that in its next sync.
+    async fn ask_holder_to_verify(&self, Source { url, key, .. }: &Source) {
+        if let Ok(http) = self.http(url) {
+            drop(http.head(url).bearer_auth(key).header(VERIFY_HEADER, "1").send().await);
+        }
+    }
+
     fn http(&self, url: &str) -> Result<&reqwest::Client, String> {
+        self.client(&self.plain_and_tls, url, |builder| builder.read_timeout(SILENCE_TIMEOUT))
+    }
+
+    fn http_for_uploads(&self, url: &str) -> Result<&reqwest::Client, String> {
+        self.client(&self.for_uploads, url, |builder| builder)
+    }
+
+    fn client<'a>(
+        &self,
+        clients: &'a Clients,
+        url: &str,
+        adjust: impl Fn(reqwest::ClientBuilder) -> reqwest::ClientBuilder,
+    ) -> Result<&'a reqwest::Client, String> {
         let needs_tls = url.starts_with("https:");
         let build = || {
-            http_builder(needs_tls).no_proxy().read_timeout(SILENCE_TIMEOUT).build().map_err(|e| describe(&e))
+            let builder = adjust(http_builder(needs_tls).no_proxy());
+            let most_kept = if self.closes_connections { 0 } else { usize::MAX };
+            builder.pool_max_idle_per_host(most_kept).build().map_err(|e| describe(&e))
         };
-        self.plain_and_tls[usize::from(needs_tls)].get_or_init(build).as_ref().map_err(Clone::clone)
+        clients[usize::from(needs_tls)].get_or_init(build).as_ref().map_err(Clone::clone)
     }
+}
+
+#[cfg(feature = "latest")]
+fn presigned(source: &Source) -> Option<(&str, u64)> {
+    source.presigned.as_ref().map(|presigned| (presigned.url.as_str(), presigned.offset))
+}
+
+#[cfg(not(feature = "latest"))]
+fn presigned(_: &Source) -> Option<(&str, u64)> {
+    None
 }
 
 pub struct PartitionRead {
@@ -68,7 +168,7 @@ pub struct PartitionRead {
     remaining: Range<u64>,
     hasher: Option<Sha256>,
     /// The open response, and how many of its bytes come before those that are wanted.
-    body: Option<(Response, u64)>,
+    body: Option<(Chunks, u64)>,
 }
 
 impl PartitionRead {
@@ -80,7 +180,7 @@ impl PartitionRead {
         }
         let mut pauses = PAUSES_MS.into_iter().enumerate();
         let chunk = loop {
-            let cause = match self.next_from_holder().await {
+            let cause = match self.next_from_holder(locator).await {
                 Ok(chunk) => break chunk,
                 Err(cause) => cause,
             };
@@ -99,21 +199,23 @@ impl PartitionRead {
             if self.remaining.is_empty()
                 && self.source.sha256.is_some_and(|sum| sum.0[..] != hasher.finalize_reset()[..])
             {
-                self.ask_holder_to_verify().await;
+                self.fetcher.ask_holder_to_verify(&self.source).await;
                 return Err(self.error("its bytes do not match its checksum"));
             }
         }
         Ok(Some(chunk))
     }
 
-    async fn next_from_holder(&mut self) -> Result<Bytes, String> {
+    async fn next_from_holder(&mut self, locator: &impl Locate) -> Result<Bytes, String> {
         let (mut response, mut unwanted) = match self.body.take() {
             Some(body) => body,
-            None => self.open().await?,
+            None => match locator.open(&self.source, self.remaining.clone()).await {
+                Some(chunks) => (chunks?, 0),
+                None => self.fetcher.open(&self.source, self.remaining.clone()).await?,
+            },
         };
         loop {
-            let mut chunk =
-                response.chunk().await.map_err(|e| describe(&e))?.ok_or("its holder sent too few bytes")?;
+            let mut chunk = response.try_next().await?.ok_or("its holder sent too few bytes")?;
             let skipped = unwanted.min(chunk.len() as u64);
             chunk.advance(skipped as usize);
             unwanted -= skipped;
@@ -122,40 +224,6 @@ impl PartitionRead {
                 self.body = Some((response, 0));
                 return Ok(chunk);
             }
-        }
-    }
-
-    async fn open(&self) -> Result<(Response, u64), String> {
-        let Range { start, end } = self.remaining;
-        let mut request =
-            self.fetcher.http(&self.source.url)?.get(&self.source.url).bearer_auth(&self.source.key);
-        if self.remaining != (0..self.source.bytes) {
-            request = request.header(header::RANGE, format!("bytes={start}-{}", end - 1));
-        }
-        let response = request.send().await.map_err(|error| describe(&error))?;
-        let (length, unwanted) = match response.status() {
-            StatusCode::PARTIAL_CONTENT => (end - start, 0),
-            StatusCode::OK => (self.source.bytes, start),
-            status => return Err(format!("its holder answered {status}")),
-        };
-        match response.content_length() {
-            Some(sent) if sent != length => {
-                Err(format!("its holder offered {sent} bytes instead of {length}"))
-            }
-            _ => Ok((response, unwanted)),
-        }
-    }
-
-    async fn ask_holder_to_verify(&self) {
-        if let Ok(http) = self.fetcher.http(&self.source.url) {
-            // Only the holder's own word drops a copy, and it gives that in its next sync.
-            drop(
-                http.head(&self.source.url)
-                    .bearer_auth(&self.source.key)
-                    .header(VERIFY_HEADER, "1")
-                    .send()
-                    .await,
-            );
         }
     }
 

@@ -6,37 +6,49 @@
 //!
 //! Reading a result frees it: see [`ResultStream`]. Every call needs a Tokio runtime. The wire
 //! types are in [`model`], and [`Client::register`] and [`Client::sync`] are what an executor calls.
+//! [`Client`] has a method for each usual call, and [`api`] has every route with all of its options.
+//!
+//! A new program should turn on the feature `latest`. With it the wire types have every field of
+//! today's API, keep the words that a newer server adds, and are `non_exhaustive`. Without it they
+//! keep the shapes that they were first released with.
 
 #![warn(missing_docs)]
 
+pub mod api;
+mod call;
 mod data;
 mod error;
 mod executors;
+#[cfg(feature = "latest")]
 #[doc(hidden)]
 pub mod fetch;
 mod groups;
 mod jobs;
+mod pieces;
+mod range;
 mod results;
 mod servers;
+mod uploads;
 
 use std::{fmt, sync::Arc, time::Duration};
 
 pub use error::{Error, Result};
-use reqwest::{Method, RequestBuilder, Response, Url};
+use reqwest::{Method, RequestBuilder, Url};
 pub use results::ResultStream;
-use serde::de::DeserializeOwned;
 use servers::Servers;
 pub use slackwater_model as model;
-use slackwater_model::{Page, limits};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Longer than the server ever keeps a request waiting.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(90);
+const OUTAGE_PAUSE: Duration = Duration::from_millis(500);
 
 /// A connection to one installation with one token. Cheap to clone.
 #[derive(Clone)]
 pub struct Client {
     http: reqwest::Client,
+    /// It has no limit on silence, since no answer comes while a body is being sent.
+    http_for_uploads: Arc<tokio::sync::OnceCell<reqwest::Client>>,
     servers: Arc<Servers>,
     token: String,
     client_side_cleanup: bool,
@@ -47,7 +59,8 @@ impl Client {
     /// commas. A call that one of them fails goes to the next, if it is safe to repeat. Nothing is sent yet.
     pub fn new(url: &str, token: impl Into<String>) -> Result<Self> {
         let servers = Arc::new(Servers::parse(url)?);
-        Ok(Self { http: connect(&servers.urls)?, servers, token: token.into(), client_side_cleanup: true })
+        let (http, http_for_uploads) = (connect(&servers.urls)?, Arc::default());
+        Ok(Self { http, http_for_uploads, servers, token: token.into(), client_side_cleanup: true })
     }
 
     /// The same server, as someone else.
@@ -64,11 +77,10 @@ impl Client {
     }
 
     /// Each part of `path` is escaped, so a name can never reach another route.
-    #[doc(hidden)]
-    pub fn request(&self, method: Method, path: &[&(dyn fmt::Display + Sync)]) -> RequestBuilder {
+    fn request(&self, method: Method, path: &[String]) -> RequestBuilder {
         let mut url = self.servers.urls[0].clone();
         if let Ok(mut segments) = url.path_segments_mut() {
-            segments.pop_if_empty().extend(["api", "v1"]).extend(path.iter().map(ToString::to_string));
+            segments.pop_if_empty().extend(["api", "v1"]).extend(path);
         }
         self.http.request(method, url).bearer_auth(&self.token)
     }
@@ -76,30 +88,6 @@ impl Client {
     /// The same client with connections of its own, for use on another runtime.
     fn reconnected(&self) -> Result<Self> {
         Ok(Self { http: connect(&self.servers.urls)?, ..self.clone() })
-    }
-
-    #[doc(hidden)]
-    pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
-        self.servers.send(&self.http, request.build()?).await
-    }
-
-    #[doc(hidden)]
-    pub async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
-        Ok(self.send(request).await?.json().await?)
-    }
-
-    /// Follows a list to its end.
-    async fn all_pages<T: DeserializeOwned>(&self, request: impl Fn() -> RequestBuilder) -> Result<Vec<T>> {
-        let (mut items, mut cursor) = (Vec::new(), None::<String>);
-        loop {
-            let page: Page<T> =
-                self.json(request().query(&[("limit", limits::PAGE)]).query(&[("cursor", cursor)])).await?;
-            items.extend(page.items);
-            cursor = page.next_cursor;
-            if cursor.is_none() {
-                return Ok(items);
-            }
-        }
     }
 }
 
@@ -110,6 +98,13 @@ impl fmt::Debug for Client {
             .field("urls", &Vec::from_iter(self.servers.urls.iter().map(Url::as_str)))
             .finish_non_exhaustive()
     }
+}
+
+/// The pauses of a caller that waits for the server as long as executors would, counted from now.
+#[doc(hidden)]
+pub fn through_outage() -> impl backon::Backoff {
+    let since = tokio::time::Instant::now();
+    std::iter::repeat(OUTAGE_PAUSE).take_while(move |_| since.elapsed() < model::limits::OUTAGE.to_std())
 }
 
 /// Without `needs_tls` no root certificates are loaded, which is quicker and works where there are none.
@@ -126,9 +121,13 @@ pub fn http_builder(needs_tls: bool) -> reqwest::ClientBuilder {
 }
 
 fn connect(urls: &[Url]) -> Result<reqwest::Client> {
-    let builder = http_builder(urls.iter().any(|url| url.scheme() == "https")).read_timeout(SILENCE_TIMEOUT);
+    Ok(builder_for(urls).read_timeout(SILENCE_TIMEOUT).build()?)
+}
+
+fn builder_for(urls: &[Url]) -> reqwest::ClientBuilder {
+    let builder = http_builder(urls.iter().any(|url| url.scheme() == "https"));
     let is_local = |url: &Url| {
         url.host_str().is_some_and(|host| matches!(host, "localhost" | "[::1]") || host.starts_with("127."))
     };
-    Ok(if urls.iter().all(is_local) { builder.no_proxy() } else { builder }.build()?)
+    if urls.iter().all(is_local) { builder.no_proxy() } else { builder }
 }

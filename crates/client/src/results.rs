@@ -11,11 +11,10 @@ use std::{
 use bytes::Bytes;
 use download::{Download, Subject};
 use futures_util::{Stream, StreamExt, stream::BoxStream};
-use reqwest::Method;
 use slackwater_model::{DatasetId, Duration, HoldId, JobId, JobState, Partition};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Client, Error, Result};
+use crate::{Client, Error, Result, pieces::take_checked};
 
 /// How long the data stays held after this program has been killed.
 const HOLD_TTL: Duration = Duration::from_secs(60);
@@ -33,23 +32,30 @@ const HOLD_TTL: Duration = Duration::from_secs(60);
 pub struct ResultStream {
     // Fields are dropped in this order, so the fetch is closed before the release is asked for.
     bytes: BoxStream<'static, Result<Bytes>>,
-    _renewal: AbortOnDropHandle<()>,
+    _renewal: Option<AbortOnDropHandle<()>>,
     guard: Guard,
 }
 
 impl Client {
     /// Opens a job's result. Unless the job has succeeded and its result is still there, this fails
-    /// and releases nothing, so that a [retry](Client::retry) can use what the job left.
+    /// and releases nothing, so that a [retry](Client::retry) can use what the job left. A job that
+    /// tolerates failures may have succeeded in part. With a reader's token it neither holds nor releases.
     pub async fn result(&self, job: JobId) -> Result<ResultStream> {
         let stored = self.job(job).await?;
         let dataset = stored.stages.last().and_then(|stage| stage.dataset.clone());
-        let held = match dataset.filter(|_| stored.state == JobState::Succeeded) {
+        let held = match dataset.clone().filter(|_| stored.state == JobState::Succeeded) {
             Some(dataset) => self.hold(&dataset, HOLD_TTL).await.map(|hold| Some((dataset, hold.id))),
             None => Ok(None),
         };
         let (dataset, hold) = match held {
             Ok(Some(held)) => held,
-            Err(error) if error.code() != Some("dataset_released") => return Err(error),
+            Err(error) if error.code() != Some("dataset_released") => {
+                let dataset = dataset.filter(|_| error.code() == Some("forbidden")).ok_or(error)?;
+                // A reader's token can neither hold nor release. A viewer's is refused here.
+                drop(self.api().read_job_result(job).range("bytes=0-0").send().await?);
+                let bytes = Download::new(self.clone(), dataset, Subject::Result(job)).into_stream();
+                return Ok(ResultStream { bytes, _renewal: None, guard: Guard(None) });
+            }
             _ => return Err(self.why_no_result(job).await),
         };
 
@@ -63,7 +69,7 @@ impl Client {
         });
         Ok(ResultStream {
             bytes: Download::new(self.clone(), dataset.clone(), Subject::Result(job)).into_stream(),
-            _renewal: AbortOnDropHandle::new(renewal),
+            _renewal: Some(AbortOnDropHandle::new(renewal)),
             guard: Guard(Some(CleanUp { client: self.clone(), job, dataset, hold })),
         })
     }
@@ -78,9 +84,21 @@ impl Client {
         Download::new(self.clone(), dataset.clone(), Subject::Partition(partition)).into_stream()
     }
 
+    /// The bytes of each of up to 1,000 listed partitions, in rising order, in one request. They are all held in
+    /// memory, so this is for small ones. Each is checked against its checksum, and a read that breaks is an error.
+    pub async fn read_partitions(&self, dataset: &DatasetId, partitions: &[Partition]) -> Result<Vec<Bytes>> {
+        let indexes =
+            slackwater_model::Indexes::from_iter(partitions.iter().map(|partition| partition.index));
+        let mut all = self.api().read_partitions(dataset).indexes(&indexes).send().await?.bytes().await?;
+        let take = |Partition { index, bytes, sha256, .. }: &Partition| {
+            take_checked(&mut all, *bytes, *sha256).ok_or(Error::Damaged { index: *index })
+        };
+        partitions.iter().map(take).collect()
+    }
+
     /// The server words it best.
     async fn why_no_result(&self, job: JobId) -> Error {
-        let refusal = self.send(self.request(Method::GET, &[&"jobs", &job, &"result"])).await.err();
+        let refusal = self.api().read_job_result(job).stream().await.err();
         refusal.unwrap_or_else(|| {
             Error::Transport(format!("job {job} ended just now; ask for its result again"))
         })

@@ -10,7 +10,7 @@ use slackwater_model::Problem;
 
 use crate::{Error, Result};
 
-pub(crate) const IDEMPOTENCY_KEY: &str = "idempotency-key";
+const IDEMPOTENCY_KEY: &str = "idempotency-key";
 /// With another server to turn to, one that has not begun to answer by then is taken for frozen.
 const PATIENCE: Duration = Duration::from_secs(8);
 /// The same for a request that cannot be repeated, where giving up is final.
@@ -42,7 +42,7 @@ impl Servers {
         let first = self.current.load(Ordering::Relaxed);
         let mut failure = Error::Transport("there is no server to ask".to_owned());
         for position in (first..first + self.urls.len()).map(|position| position % self.urls.len()) {
-            let Some(own) = self.readdress(&request, position) else { break };
+            let Some(own) = request.try_clone().map(|own| self.readdress(own, position)) else { break };
             let (outcome, has_arrived) = match tokio::time::timeout(patience(&request), http.execute(own))
                 .await
             {
@@ -57,9 +57,7 @@ impl Servers {
                 Err(error) if is_the_servers_fault(&error) => failure = error,
                 outcome => return outcome,
             }
-            // Unless another request has moved on already.
-            let next = (position + 1) % self.urls.len();
-            let _ = self.current.compare_exchange(position, next, Ordering::Relaxed, Ordering::Relaxed);
+            self.move_on_from(position);
             if has_arrived && !is_repeatable(&request) {
                 break;
             }
@@ -67,14 +65,29 @@ impl Servers {
         Err(failure)
     }
 
-    fn readdress(&self, request: &Request, position: usize) -> Option<Request> {
+    /// For a body that can only be read once. After a server's fault, the caller's next try goes to another.
+    pub async fn send_once(&self, http: &reqwest::Client, request: Request) -> Result<Response> {
+        let position = self.current.load(Ordering::Relaxed);
+        let outcome = async { check(http.execute(self.readdress(request, position)).await?).await }.await;
+        if outcome.as_ref().is_err_and(is_the_servers_fault) {
+            self.move_on_from(position);
+        }
+        outcome
+    }
+
+    /// Unless another request has moved on already.
+    fn move_on_from(&self, position: usize) {
+        let next = (position + 1) % self.urls.len();
+        let _ = self.current.compare_exchange(position, next, Ordering::Relaxed, Ordering::Relaxed);
+    }
+
+    fn readdress(&self, mut request: Request, position: usize) -> Request {
         let root = |position: usize| self.urls[position].path().trim_end_matches('/');
         let mut url = self.urls[position].clone();
-        url.set_path(&format!("{}{}", root(position), request.url().path().strip_prefix(root(0))?));
+        url.set_path(&request.url().path().replacen(root(0), root(position), 1));
         url.set_query(request.url().query());
-        let mut own = request.try_clone()?;
-        *own.url_mut() = url;
-        Some(own)
+        *request.url_mut() = url;
+        request
     }
 }
 

@@ -1,30 +1,51 @@
-//! Serves this executor's copies to those who present its data key.
+//! Serves this executor's copies, and the logs of its running tasks, to those who present its data key.
 
-use std::sync::Arc;
+mod connections;
+
+use std::{sync::Arc, time::Duration};
 
 use axum::{
-    Router,
-    extract::{Path, Query, Request, State},
+    Json, Router,
+    body::Body,
+    extract::{DefaultBodyLimit, Path, Query, Request, State},
     http::{StatusCode, header},
+    middleware::{Next, from_fn_with_state},
     response::{IntoResponse, Response},
-    routing::get,
-    serve::ListenerExt,
+    routing::{get, post},
 };
+pub(crate) use connections::serve;
+use futures_util::{FutureExt, stream};
 use serde::Deserialize;
-use slackwater_client::fetch::VERIFY_HEADER;
-use slackwater_model::{AttemptId, PartitionCopy};
+use slackwater_client::fetch::{Fetcher, LiveLog, Upload, UploadOutcome, VERIFY_HEADER};
+use slackwater_model::{AttemptId, PartitionCopy, limits};
 use subtle::ConstantTimeEq;
-use tokio::{net::TcpListener, sync::mpsc::UnboundedSender};
+use tokio::{
+    sync::{Mutex, mpsc::UnboundedSender},
+    task::spawn_blocking,
+    time::timeout,
+};
 use tower_http::services::ServeFile;
 
-use crate::{agent::News, shelf::Shelf};
+use crate::{
+    logs::Logs,
+    news::News,
+    partitions::{PartitionStore, Stored},
+    upload,
+};
 
 const CHUNK_BYTES: usize = 256 << 10;
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
+/// The most parts, each with a long URL.
+const UPLOAD_ORDER_BYTES: usize = 32 << 20;
 
 struct DataServer {
-    shelf: Arc<Shelf>,
+    partitions: Arc<PartitionStore>,
+    logs: Arc<Logs>,
     authorization: String,
+    fetcher: Fetcher,
     news: UnboundedSender<News>,
+    /// A check outlives its connection, so checks take turns, and use one open file among them.
+    verifying: Mutex<()>,
 }
 
 impl DataServer {
@@ -40,19 +61,75 @@ struct Version {
     version: Option<AttemptId>,
 }
 
-pub(crate) async fn serve(
-    listener: TcpListener,
-    shelf: Arc<Shelf>,
-    data_key: String,
+#[derive(Deserialize)]
+struct LogQuery {
+    offset: u64,
+    wait_ms: u64,
+}
+
+pub(crate) fn router(
+    partitions: Arc<PartitionStore>,
+    logs: Arc<Logs>,
+    data_key: &str,
     news: UnboundedSender<News>,
-) {
-    let server = Arc::new(DataServer { shelf, authorization: format!("Bearer {data_key}"), news });
-    let router = Router::new().route("/partitions/{dataset}/{index}", get(partition)).with_state(server);
-    // Otherwise a small partition waits for the acknowledgement of its headers.
-    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-    if let Err(error) = axum::serve(listener, router).await {
-        tracing::error!(%error, "stopped serving partitions");
+) -> Router {
+    let authorization = format!("Bearer {data_key}");
+    let server = Arc::new(DataServer {
+        partitions,
+        logs,
+        authorization,
+        fetcher: Fetcher::without_pool(),
+        news,
+        verifying: Mutex::default(),
+    });
+    Router::new()
+        .route("/partitions", post(batch))
+        .route("/partitions/{dataset}/{index}", get(partition))
+        .route("/uploads", post(send_to_store).layer(DefaultBodyLimit::max(UPLOAD_ORDER_BYTES)))
+        .route("/logs/{attempt}", get(log))
+        .route_layer(from_fn_with_state(server.clone(), require_key))
+        .with_state(server)
+}
+
+async fn require_key(State(server): State<Arc<DataServer>>, request: Request, next: Next) -> Response {
+    let presented =
+        request.headers().get(header::AUTHORIZATION).map(|value| value.as_bytes()).unwrap_or_default();
+    match bool::from(presented.ct_eq(server.authorization.as_bytes())) {
+        true => next.run(request).await,
+        false => StatusCode::UNAUTHORIZED.into_response(),
     }
+}
+
+async fn log(
+    State(server): State<Arc<DataServer>>,
+    Path(attempt): Path<AttemptId>,
+    Query(LogQuery { offset, wait_ms }): Query<LogQuery>,
+) -> Result<Json<LiveLog>, StatusCode> {
+    let wait = Duration::from_millis(wait_ms).min(LONGEST_WAIT);
+    server.logs.follow(attempt, offset, wait).await.map(Json).ok_or(StatusCode::NOT_FOUND)
+}
+
+/// Whoever is refused asks for them one by one, and then learns what is wrong with which.
+async fn batch(
+    State(server): State<Arc<DataServer>>,
+    Json(copies): Json<Vec<PartitionCopy>>,
+) -> Result<Vec<u8>, StatusCode> {
+    let read = spawn_blocking(move || server.partitions.read_all(&copies, limits::BATCH_BYTES));
+    read.await.ok().flatten().ok_or(StatusCode::NOT_FOUND)
+}
+
+/// Spaces come before the outcome, to show that it is still at work. It stops if the caller hangs up.
+async fn send_to_store(State(server): State<Arc<DataServer>>, Json(order): Json<Upload>) -> Body {
+    let sending = upload::send(server.partitions.clone(), server.fetcher.clone(), order).boxed();
+    Body::from_stream(stream::unfold(Some(sending), |sending| async {
+        let mut sending = sending?;
+        let outcome = match timeout(LONGEST_WAIT, &mut sending).await {
+            Err(_) => return Some((Ok(" ".to_owned()), Some(sending))),
+            Ok(Ok(etags)) => UploadOutcome::Etags(etags),
+            Ok(Err(error)) => UploadOutcome::Error(format!("{error:#}")),
+        };
+        Some((serde_json::to_string(&outcome), None))
+    }))
 }
 
 async fn partition(
@@ -61,25 +138,28 @@ async fn partition(
     Query(Version { version }): Query<Version>,
     request: Request,
 ) -> Response {
-    let presented =
-        request.headers().get(header::AUTHORIZATION).map(|value| value.as_bytes()).unwrap_or_default();
-    if !bool::from(presented.ct_eq(server.authorization.as_bytes())) {
-        return StatusCode::UNAUTHORIZED.into_response();
-    }
     if request.headers().contains_key(VERIFY_HEADER) {
         let (server, dataset) = (server.clone(), dataset.clone());
         // It runs to its end, and so reports, even if the caller hangs up.
-        let verify = move || {
-            server.shelf.verify(&dataset, index, version).inspect(|damaged| server.report_loss(damaged))
+        let verify = async move {
+            let (_turn, partitions) = (server.verifying.lock().await, server.partitions.clone());
+            if let Ok(Some(damaged)) =
+                spawn_blocking(move || partitions.verify(&dataset, index, version)).await
+            {
+                server.report_loss(&damaged);
+            }
         };
-        drop(tokio::task::spawn_blocking(verify).await);
+        drop(tokio::spawn(verify).await);
     }
-    match server.shelf.find(&dataset, index, version) {
-        Some(Ok(path)) => match ServeFile::new(path).with_buf_chunk_size(CHUNK_BYTES).try_call(request).await
-        {
-            Ok(response) => response.into_response(),
-            Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
-        },
+    match server.partitions.find(&dataset, index, version) {
+        // A reader that has asked for a range takes the whole too.
+        Some(Ok(Stored::Memory(bytes))) => bytes.into_response(),
+        Some(Ok(Stored::File(path))) => {
+            match ServeFile::new(path).with_buf_chunk_size(CHUNK_BYTES).try_call(request).await {
+                Ok(response) => response.into_response(),
+                Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
+            }
+        }
         Some(Err(lost)) => {
             server.report_loss(&lost);
             StatusCode::NOT_FOUND.into_response()

@@ -1,31 +1,65 @@
 //! The bundled executor: runs commands, keeps their output on local disk and serves it.
 
 mod agent;
+mod ahead;
+mod caller;
 mod data_server;
+mod engine;
+mod failure;
+mod family;
+mod files;
 mod hand_off;
 mod inputs;
 mod link;
+mod logs;
+pub mod minder;
+mod minders;
+mod news;
+mod open_files;
+mod partition_writer;
+mod partitions;
 mod process;
+mod process_group;
 mod reserve;
-mod shelf;
+mod slot;
 mod task;
-mod tether;
+mod tree;
+mod upload;
 mod work_dir;
+mod worker;
+mod workers;
 
-use std::{net::SocketAddr, path::PathBuf, sync::Arc};
+use std::{
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+    sync::Arc,
+};
 
 use anyhow::{Context as _, bail};
+pub use caller::Caller;
+pub use process_group::ProcessGroupGuard;
 pub use reserve::Reserve;
 use slackwater_client::fetch::Fetcher;
+use slackwater_engines::Seat;
 use slackwater_model::{Duration, JobSpec, Lifetime, Registered, Registration};
-pub use tether::Tether;
-use tokio::{net::TcpListener, sync::mpsc};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+    sync::{Semaphore, mpsc},
+};
 
 use crate::{
     agent::{Agent, Signals},
+    ahead::Ahead,
+    engine::Engine,
+    files::Files,
     link::{Link, Retries},
-    shelf::Shelf,
+    logs::Logs,
+    minders::Minders,
+    open_files::Shares,
+    partitions::PartitionStore,
     work_dir::WorkDir,
+    workers::Workers,
 };
 
 #[derive(Clone, Debug, clap::Args)]
@@ -69,6 +103,14 @@ pub struct Options {
     #[arg(long, env = "SLACKWATER_GIVE_UP_AFTER", default_value = "never", value_name = "DURATION")]
     pub give_up_after: Lifetime,
 
+    /// If another installation answers at the server's address, keep tasks and data for this long before exiting
+    #[arg(long, env = "SLACKWATER_KEEP_DATA_FOR", default_value_t = slackwater_model::limits::OUTAGE, value_name = "DURATION")]
+    pub keep_data_for: Duration,
+
+    /// End a warm worker that has had no task for this long
+    #[arg(long, env = "SLACKWATER_KEEP_WORKERS_FOR", default_value = "1min", value_name = "DURATION")]
+    pub keep_workers_for: Duration,
+
     /// A file with more of the server's URLs, read again whenever none answers
     #[arg(long, env = "SLACKWATER_URL_FILE", hide = true)]
     pub url_file: Option<PathBuf>,
@@ -84,20 +126,34 @@ fn socket_address(text: &str) -> Result<SocketAddr, std::net::AddrParseError> {
 struct Context {
     link: Link,
     fetcher: Fetcher,
-    shelf: Arc<Shelf>,
+    partitions: Arc<PartitionStore>,
     scratch: PathBuf,
+    work_dir: WorkDir,
+    minders: Minders,
+    logs: Arc<Logs>,
+    ahead: Ahead,
+    files: Files,
+    workers: Workers,
+    /// One for each task that the limit on open files has room for.
+    turns: Semaphore,
 }
 
 /// Runs until the executor is told to stop. Its tasks and files end with it.
+///
+/// The program must call [`minder::run`] when it is started under [`minder::NAME`].
 pub async fn run(url: &str, token: &str, options: Options) -> anyhow::Result<()> {
     let link = Link::new(url, options.url_file.clone(), token)?;
     let mut signals = Signals::new()?;
+    // Once this is caught, a write beyond `ulimit -f` fails instead of ending the process.
+    drop(signal(SignalKind::from_raw(nix::libc::SIGXFSZ))?);
     let work_dir = WorkDir::create(&options.work_dir.clone().unwrap_or_else(std::env::temp_dir))?;
     let listener = TcpListener::bind(options.listen).await;
     let listener = listener
         .with_context(|| format!("cannot listen on {}; choose another with --listen", options.listen))?;
 
-    let registration = registration(&options, listener.local_addr()?)?;
+    let cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
+    let shares = Shares::for_slots(options.slots.unwrap_or_else(cores))?;
+    let registration = registration(&options, shares.slots, listener.local_addr()?)?;
     let registered = tokio::select! {
         registered = register(&link, &registration, options.give_up_after) => registered?,
         () = signals.next() => return Ok(()),
@@ -105,18 +161,43 @@ pub async fn run(url: &str, token: &str, options: Options) -> anyhow::Result<()>
     tracing::info!(executor = %registered.id, group = options.group, slots = registration.slots, "registered");
 
     let (news, inbox) = mpsc::unbounded_channel();
-    let shelf = Arc::new(Shelf::new(work_dir.subdirectory("partitions")?, options.disk_reserve));
-    tokio::spawn(data_server::serve(listener, shelf.clone(), registered.data_key.clone(), news.clone()));
+    let partitions = Arc::new(PartitionStore::new(work_dir.partitions(), options.disk_reserve));
+    let logs = Arc::<Logs>::default();
+    let router = data_server::router(partitions.clone(), logs.clone(), &registered.data_key, news.clone());
+    tokio::spawn(data_server::serve(listener, router, shares.readers));
     let context = Context {
         link: link.with_token(&registered.token),
         fetcher: Fetcher::default(),
-        shelf,
-        scratch: work_dir.subdirectory("scratch")?,
+        partitions,
+        scratch: work_dir.scratch(),
+        work_dir,
+        minders: Minders::new(shares.tasks_with_daemons),
+        logs,
+        ahead: Ahead::default(),
+        files: Files::default(),
+        workers: Workers::new(shares.slots as usize, options.keep_workers_for.to_std()),
+        turns: Semaphore::new(shares.tasks),
     };
-    Agent::new(Arc::new(context), &registered, options, news).run(inbox, signals).await
+    let seat = Seat {
+        executor: registered.id,
+        slots: shares.slots,
+        ip: options.listen.ip(),
+        host: reachable_host(options.listen.ip())?,
+        folder: context.scratch.clone(),
+    };
+    let engine = registered.engine.clone().map(|spec| Engine::start(spec, seat, news.clone()));
+    Agent::new(Arc::new(context), &registered, shares.slots, options, news, engine).run(inbox, signals).await
 }
 
-fn registration(options: &Options, address: SocketAddr) -> anyhow::Result<Registration> {
+fn reachable_host(ip: IpAddr) -> nix::Result<String> {
+    Ok(if ip.is_unspecified() {
+        nix::unistd::gethostname()?.to_string_lossy().into_owned()
+    } else {
+        ip.to_string()
+    })
+}
+
+fn registration(options: &Options, slots: u32, address: SocketAddr) -> anyhow::Result<Registration> {
     let host = nix::unistd::gethostname()?.to_string_lossy().into_owned();
     let own_url = match address.ip().is_unspecified() {
         true => format!("http://{host}:{}", address.port()),
@@ -124,13 +205,25 @@ fn registration(options: &Options, address: SocketAddr) -> anyhow::Result<Regist
     };
     Ok(Registration {
         group: options.group.clone(),
-        slots: options
-            .slots
-            .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, |n| n.get() as u32)),
+        slots,
         name: options.name.clone(),
         host: options.host.clone().or(Some(host)),
         data_url: Some(options.data_url.clone().unwrap_or(own_url)),
-        capabilities: Some(vec![Registration::COPY.to_owned()]),
+        capabilities: Some(
+            [
+                Registration::COPY,
+                "ahead",
+                "batch",
+                "logs",
+                "upload",
+                "files",
+                "exit_codes",
+                "workers",
+                "engines",
+            ]
+            .map(String::from)
+            .into(),
+        ),
     })
 }
 
@@ -142,7 +235,7 @@ async fn register(
     let mut retries = Retries::new(std::time::Duration::from_secs(2), give_up_after);
     loop {
         link.look_for_servers();
-        match link.client().register(registration).await {
+        match link.client().api().register_executor(registration).await {
             Ok(registered) => return Ok(registered),
             Err(error) if error.is_transient() => tokio::time::sleep(retries.pause_after(&error)?).await,
             Err(error) => bail!("cannot register: {error}"),

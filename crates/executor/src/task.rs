@@ -1,45 +1,69 @@
 //! One attempt from start to result: fetch the inputs, run the command, publish the output.
 
-use std::{future::pending, path::Path};
+use std::path::{Path, PathBuf};
 
-use slackwater_model::{Assignment, Duration, FinishedAttempt, Output, PartitionCopy, ReportedOutcome};
-use tokio::process::Command;
-use tokio_util::sync::CancellationToken;
+use slackwater_model::{
+    Assignment, Duration, FailedOutput, FinishedAttempt, Output, PartitionCopy, ReportedOutcome,
+};
+use tokio::time::{Instant, sleep_until};
 
-use crate::{Context, inputs, process::Process, shelf::Draft, work_dir};
+use crate::{
+    Caller, Context,
+    ahead::Attempt,
+    failure::Failure,
+    files,
+    inputs::{self, Inputs},
+    logs::LogWriter,
+    minder::messages::Order,
+    partition_writer::PartitionWriter,
+    process::Process,
+    tree::remove_tree,
+    workers::Service,
+};
 
-/// Why an attempt did not succeed.
-pub(crate) enum Failure {
-    Failed(String),
-    Interrupted,
-    InputLost { copy: Option<Box<PartitionCopy>>, error: String },
+/// What must be ended properly, even if the attempt is dropped halfway.
+#[derive(Default)]
+struct Started {
+    process: Option<Process>,
+    service: Option<Service>,
+    failed_output: Option<FailedOutput>,
 }
 
-pub(crate) async fn run(
-    context: &Context,
-    assignment: Assignment,
-    cancel: CancellationToken,
-) -> FinishedAttempt {
-    let scratch = context.scratch.join(assignment.attempt.to_string());
-    let mut process = None;
+pub(crate) async fn run(context: &Context, attempt: Attempt) -> FinishedAttempt {
+    let Attempt { assignment, cancel, .. } = &attempt;
+    let log = context.logs.begin(assignment.attempt);
+    // The server fills a cancelled task's slot at once, while that task may still hold its open files.
+    let _turn = cancel.run_until_cancelled(context.turns.acquire()).await;
+    let (scratch, began_at) = (context.scratch.join(assignment.attempt.to_string()), Instant::now());
+    context.workers.keep_at_most(context.turns.available_permits() + usize::from(assignment.worker));
+    let mut started = Started::default();
     // Once it has been cut short, nothing that the command does makes it a success.
     let result = tokio::select! {
         biased;
         () = cancel.cancelled() => Err(Failure::Interrupted),
-        result = execute(context, &assignment, &scratch, &mut process) => result,
+        result = execute(context, &attempt, &scratch, log, &mut started) => result,
     };
-    let log = match process {
-        Some(process) => Some(process.end().await),
-        None => None,
+    let Started { process, service, failed_output } = started;
+    let log = match (process, service) {
+        (Some(process), _) => Some(process.end(&context.minders, result.is_ok()).await),
+        (_, Some(service)) => Some(service.end(context).await),
+        (None, None) => None,
     };
     // What cannot be removed now goes with the work directory.
-    let _ = tokio::task::spawn_blocking(move || work_dir::remove_tree(&scratch)).await;
+    if assignment.has_inputs || (needs_own_dir(assignment) && !assignment.worker) {
+        let _ = tokio::task::spawn_blocking(move || remove_tree(&scratch)).await;
+    }
 
-    let finished = |outcome| FinishedAttempt { log, ..FinishedAttempt::new(assignment.attempt, outcome) };
+    let ran_ms = Some(began_at.elapsed().as_millis() as u64);
+    let finished =
+        |outcome| FinishedAttempt { log, ran_ms, ..FinishedAttempt::new(assignment.attempt, outcome) };
     match result {
         Ok(output) => FinishedAttempt { output, ..finished(ReportedOutcome::Succeeded) },
-        Err(Failure::Failed(error)) => {
-            FinishedAttempt { error: Some(error), ..finished(ReportedOutcome::Failed) }
+        Err(Failure::Command(error)) => {
+            FinishedAttempt { error: Some(error), failed_output, ..finished(ReportedOutcome::Failed) }
+        }
+        Err(Failure::Executor(error)) => {
+            FinishedAttempt { error: Some(error), try_elsewhere: true, ..finished(ReportedOutcome::Failed) }
         }
         Err(Failure::Interrupted) => finished(ReportedOutcome::Interrupted),
         Err(Failure::InputLost { copy, error }) => FinishedAttempt {
@@ -50,46 +74,93 @@ pub(crate) async fn run(
     }
 }
 
-async fn time_out(timeout_ms: Option<u64>) -> Duration {
-    let Some(timeout) = timeout_ms.map(Duration::from_millis) else { return pending().await };
-    tokio::time::sleep(timeout.to_std()).await;
-    timeout
-}
-
-/// Leaves the process in `started`, so that it is ended properly even if this is dropped halfway.
-async fn execute(
-    context: &Context,
+/// Timed from here, since fetching may have had to wait out an outage of the server.
+async fn in_time(
     assignment: &Assignment,
-    scratch: &Path,
-    started: &mut Option<Process>,
-) -> Result<Option<Output>, Failure> {
-    let (own_dir, inputs_dir) = (scratch.join("cwd"), scratch.join("inputs"));
-    let command = command(assignment, &own_dir, &inputs_dir)?;
-    for dir in [&inputs_dir].into_iter().chain(assignment.cwd.is_none().then_some(&own_dir)) {
-        std::fs::create_dir_all(dir)
-            .map_err(|error| Failure::Failed(format!("cannot create {}: {error}", dir.display())))?;
-    }
-    let inputs = match assignment.has_inputs {
-        true => inputs::fetch(context, assignment.attempt, &inputs_dir).await?,
-        false => Vec::new(),
-    };
-
-    let unwritable = |error| Failure::Failed(format!("cannot write the output: {error}"));
-    let mut draft = match assignment.output {
-        Some(_) => Some(Draft::create(&context.shelf, scratch.join("output")).await.map_err(unwritable)?),
-        None => None,
-    };
-    let process = started
-        .insert(Process::spawn(command, !inputs.is_empty(), draft.is_some()).map_err(Failure::Failed)?);
-    // Timed from here, since fetching may have had to wait out an outage of the server.
+    work: impl Future<Output = Result<(), Failure>>,
+) -> (Result<(), Failure>, Option<Instant>) {
+    let Some(timeout) = assignment.timeout_ms.map(Duration::from_millis) else { return (work.await, None) };
+    let deadline = Instant::now() + timeout.to_std();
     tokio::select! {
         biased;
-        timeout = time_out(assignment.timeout_ms) => return Err(Failure::Failed(format!("timed out after {timeout}"))),
-        ended = process.run(&inputs, draft.as_mut()) => ended.map_err(Failure::Failed)?,
+        () = sleep_until(deadline) => (Err(Failure::Command(format!("timed out after {timeout}"))), Some(deadline)),
+        ended = work => (ended, Some(deadline)),
+    }
+}
+
+async fn run_command(
+    context: &Context,
+    (assignment, scratch, inputs): (&Assignment, &Path, &Inputs),
+    log: LogWriter,
+    mut writer: Option<&mut PartitionWriter<'_>>,
+    started: &mut Started,
+) -> Result<(), Failure> {
+    let own_dir = scratch.join("cwd");
+    let mut order = prepare(context, assignment, &own_dir).await?;
+    let inputs_dir =
+        if assignment.has_inputs { scratch.join("inputs") } else { context.work_dir.no_inputs() };
+    let own = [
+        ("SLACKWATER_INDEX", assignment.index.to_string().into()),
+        ("SLACKWATER_STAGE", assignment.stage.clone().into()),
+        ("SLACKWATER_JOB", assignment.job.to_string().into()),
+        ("SLACKWATER_ATTEMPT", assignment.attempt.to_string().into()),
+        ("SLACKWATER_INPUTS", inputs_dir.into()),
+    ];
+    let item = assignment.item.iter().map(|item| ("SLACKWATER_ITEM", item.into()));
+    let of_inputs = inputs.manifest.iter().flat_map(|manifest| {
+        [
+            ("SLACKWATER_MANIFEST", manifest.into()),
+            ("SLACKWATER_MISSING", inputs.missing_count.to_string().into()),
+        ]
+    });
+    order.env.extend(item.chain(own).chain(of_inputs).map(|(name, value)| (name.to_owned(), value)));
+
+    let minder = context.minders.take(assignment.env.get(Caller::VARIABLE).map(String::as_str))?;
+    let process = Process::new(minder, log, !inputs.files.is_empty(), writer.is_some());
+    let process = process.map_err(|error| Failure::here("cannot start a process", &error))?;
+    let process = started.process.insert(process);
+    let (ended, deadline) =
+        in_time(assignment, process.run(&order, &inputs.files, writer.as_deref_mut())).await;
+    process.wait_for_helpers(ended.is_ok(), deadline).await;
+    if ended.is_err() {
+        started.failed_output = writer.and_then(|writer| process.output_so_far(writer));
+    }
+    ended
+}
+
+async fn execute(
+    context: &Context,
+    Attempt { assignment, was_sent_ahead, .. }: &Attempt,
+    scratch: &Path,
+    log: LogWriter,
+    started: &mut Started,
+) -> Result<Option<Output>, Failure> {
+    let mut inputs = Inputs::default();
+    if assignment.has_inputs {
+        let dir = scratch.join("inputs");
+        create_dir(context, &dir)?;
+        inputs = inputs::fetch(context, assignment.attempt, &dir, &scratch.join("inputs.jsonl")).await?;
+    }
+    let unwritable = |error| Failure::here("cannot write the output", &error);
+    let mut writer = assignment
+        .output
+        .as_ref()
+        .map(|_| PartitionWriter::new(context, scratch.with_extension("output")).hashing());
+    if assignment.worker {
+        let service = started.service.insert(Service::new(context, assignment, log).await?);
+        let (ended, _) =
+            in_time(assignment, service.run(context, assignment, &inputs, writer.as_mut())).await;
+        let so_far =
+            writer.as_ref().map(PartitionWriter::so_far).filter(|(_, length)| ended.is_err() && *length > 0);
+        started.failed_output = so_far.map(|(start, length)| FailedOutput::new(start, length));
+        ended?;
+    } else {
+        run_command(context, (assignment, scratch, &inputs), log, writer.as_mut(), started).await?;
     }
 
-    let (Some(draft), Some(target)) = (draft, &assignment.output) else { return Ok(None) };
-    let (path, output) = draft.finish().await.map_err(unwritable)?;
+    let (Some(writer), Some(target)) = (writer, &assignment.output) else { return Ok(None) };
+    // Only beside a very short task does a file cost anything.
+    let (written, output) = writer.finish(*was_sent_ahead || assignment.worker).await.map_err(unwritable)?;
     let copy = PartitionCopy {
         dataset: target.dataset.to_string(),
         index: target.index,
@@ -98,40 +169,45 @@ async fn execute(
         bytes: Some(output.bytes),
         sha256: output.sha256,
     };
-    context.shelf.publish(&path, copy).map_err(unwritable)?;
+    context.work_dir.mending(|| context.partitions.publish(&written, copy.clone())).map_err(unwritable)?;
     Ok(Some(output))
 }
 
-fn command(assignment: &Assignment, own_dir: &Path, inputs_dir: &Path) -> Result<Command, Failure> {
+fn needs_own_dir(assignment: &Assignment) -> bool {
+    assignment.cwd.is_none() || assignment.files.is_some()
+}
+
+fn create_dir(context: &Context, dir: &Path) -> Result<(), Failure> {
+    let created = context.work_dir.mending(|| std::fs::create_dir_all(dir));
+    created.map_err(|error| Failure::here(&format!("cannot create {}", dir.display()), &error))
+}
+
+/// Fills `own_dir` if the stage needs one, and says how to start its command, whichever task that is for.
+pub(crate) async fn prepare(
+    context: &Context,
+    assignment: &Assignment,
+    own_dir: &Path,
+) -> Result<Order, Failure> {
     let Some((program, arguments)) = assignment.command.as_deref().and_then(<[String]>::split_first) else {
-        return Err(Failure::Failed(
+        return Err(Failure::Executor(
             "the stage has only a payload, and the bundled executor runs commands".to_owned(),
         ));
     };
-    if let Some(cwd) = assignment.cwd.as_ref().filter(|cwd| !Path::new(cwd).is_dir()) {
-        return Err(Failure::Failed(format!("its cwd {cwd} is not a directory on this executor")));
+    if needs_own_dir(assignment) {
+        create_dir(context, own_dir)?;
     }
-    let mut command = Command::new(program);
-    for (name, _) in
-        std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"SLACKWATER_"))
-    {
-        command.env_remove(name);
-    }
-    command
-        .args(arguments)
-        .current_dir(assignment.cwd.as_ref().map_or(own_dir, Path::new))
-        // Setting PATH, even to what it is, makes starting a process take a slow fork.
-        .envs(
-            assignment
-                .env
-                .iter()
-                .filter(|(name, value)| *name != "PATH" || std::env::var("PATH").as_ref() != Ok(value)),
-        )
-        .envs(assignment.item.iter().map(|item| ("SLACKWATER_ITEM", item)))
-        .env("SLACKWATER_INDEX", assignment.index.to_string())
-        .env("SLACKWATER_STAGE", &assignment.stage)
-        .env("SLACKWATER_JOB", assignment.job.to_string())
-        .env("SLACKWATER_ATTEMPT", assignment.attempt.to_string())
-        .env("SLACKWATER_INPUTS", inputs_dir);
-    Ok(command)
+    files::place(context, assignment, own_dir).await?;
+    let cwd = assignment.cwd.as_ref().map_or_else(|| own_dir.to_owned(), PathBuf::from);
+    let files = assignment.files.iter().map(|_| ("SLACKWATER_FILES", own_dir.into()));
+    let of_stage = assignment.env.iter().filter(|(name, _)| *name != Caller::VARIABLE);
+    let of_stage = of_stage.map(|(name, value)| (name.as_str(), value.into()));
+    let env = [("PWD", cwd.clone().into_os_string())].into_iter().chain(of_stage).chain(files);
+    Ok(Order {
+        program: program.clone(),
+        arguments: arguments.to_vec(),
+        cwd: cwd.into(),
+        env: env.map(|(name, value)| (name.to_owned(), value)).collect(),
+        ok_exit_codes: assignment.ok_exit_codes.clone(),
+        is_worker: assignment.worker,
+    })
 }

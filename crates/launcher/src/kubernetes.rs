@@ -3,7 +3,9 @@
 //! A pod is named by its executor's id and labelled with the installation. So creating it twice is
 //! harmless, any replica can act on it, and a pod without the label is never touched.
 
+mod access;
 mod manifest;
+mod proxy;
 mod sighting;
 mod watch;
 
@@ -15,17 +17,17 @@ use std::{
 };
 
 use async_trait::async_trait;
+use backon::Retryable;
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::{
-    Api, Client, Config, ResourceExt,
+    Api, Client, ResourceExt,
     api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
-    config::{KubeConfigOptions, Kubeconfig},
 };
 use serde_json::{Value, json};
 use slackwater_model::ExecutorId;
 use tokio::{
     sync::{OnceCell, Semaphore, mpsc::UnboundedSender},
-    time::{sleep, timeout},
+    time::timeout,
 };
 use watch::Watch;
 
@@ -57,12 +59,12 @@ impl Cluster {
 
     /// The launcher for a namespace, which is watched from now on. The empty name is the server's own.
     pub async fn namespace(&self, name: &str) -> Result<Arc<PodLauncher>, Error> {
-        let client = self.client.get_or_try_init(|| self.connect()).await?;
+        let client = self.client.get_or_try_init(async || access::client(self.kubeconfig.as_deref())).await?;
         let name = if name.is_empty() { client.default_namespace() } else { name };
         let start = || {
             let pods = Api::namespaced(client.clone(), name);
             Arc::new(PodLauncher {
-                watch: Watch::start(pods.clone(), &self.installation, self.reports.clone()),
+                watch: Watch::start(pods.clone(), name, &self.installation, self.reports.clone()),
                 pods,
                 client: client.clone(),
                 namespace: name.to_owned(),
@@ -74,38 +76,24 @@ impl Cluster {
         Ok(namespaces.entry(name.to_owned()).or_insert_with(start).clone())
     }
 
-    /// Gives up on the namespaces that cannot be listed, but for these. Otherwise a mistyped one is asked for ever.
+    /// Gives up on the namespaces that cannot be watched, but for these. Otherwise a mistyped one is asked for ever.
     pub fn forget_failing_except(&self, in_use: &[String]) {
         let Some(client) = self.client.get() else { return };
         let is_in_use = |name: &str| {
             in_use.iter().any(|used| used == name || (used.is_empty() && name == client.default_namespace()))
         };
         let mut namespaces = self.namespaces.lock().unwrap_or_else(PoisonError::into_inner);
-        namespaces.retain(|name, launcher| is_in_use(name) || !launcher.watch.cannot_list());
+        namespaces.retain(|name, launcher| is_in_use(name) || launcher.watch.check().is_ok());
     }
 
     pub fn is_in_use(&self) -> bool {
         self.client.initialized()
     }
 
-    async fn connect(&self) -> Result<Client, Error> {
-        let config = match &self.kubeconfig {
-            Some(file) => {
-                let unusable = |error| Error(format!("cannot use --kubeconfig {}: {error}", file.display()));
-                let kubeconfig = Kubeconfig::read_from(file).map_err(unusable)?;
-                Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
-                    .await
-                    .map_err(unusable)?
-            }
-            None => Config::infer().await.map_err(|_| {
-                Error(
-                    "the server has no access to Kubernetes; run it in a pod, or give it --kubeconfig"
-                        .to_owned(),
-                )
-            })?,
-        };
-        Client::try_from(config)
-            .map_err(|error| Error(format!("cannot set up the Kubernetes client: {error}")))
+    /// Why the pods of some namespace are not being watched.
+    pub fn check_watches(&self) -> Result<(), Error> {
+        let namespaces = self.namespaces.lock().unwrap_or_else(PoisonError::into_inner);
+        namespaces.values().try_for_each(|launcher| launcher.watch.check())
     }
 }
 
@@ -141,34 +129,27 @@ impl PodLauncher {
         expected: &str,
         call: impl Fn() -> Answer,
     ) -> Result<Option<T>, Error> {
-        let mut conflicts = 0;
-        loop {
-            return match timeout(CALL_TIMEOUT, call()).await {
-                Ok(Ok(answer)) => Ok(Some(answer)),
-                Ok(Err(kube::Error::Api(refusal))) if refusal.reason == expected => Ok(None),
-                // Creations under one quota race to update it, even when it has room.
-                Ok(Err(kube::Error::Api(refusal)))
-                    if refusal.reason == "Conflict" && conflicts < CONFLICTS =>
-                {
-                    conflicts += 1;
-                    sleep(CONFLICT_PAUSE * conflicts).await;
-                    continue;
-                }
-                Ok(Err(error)) => Err(Error(sighting::refusal(action, &self.namespace, &error))),
-                Err(_) => {
-                    Err(Error(format!("cannot {action}: Kubernetes did not answer within {CALL_TIMEOUT:?}")))
-                }
-            };
+        // Creations under one quota race to update it, even when it has room.
+        let is_lost_race = |error: &kube::Error| matches!(error, kube::Error::Api(refusal) if refusal.reason == "Conflict" && expected != "Conflict");
+        let pauses = (1..=CONFLICTS).map(|conflicts| CONFLICT_PAUSE * conflicts);
+        match timeout(CALL_TIMEOUT, call.retry(pauses).when(is_lost_race)).await {
+            Ok(Ok(answer)) => Ok(Some(answer)),
+            Ok(Err(kube::Error::Api(refusal))) if refusal.reason == expected => Ok(None),
+            Ok(Err(error)) => Err(Error(sighting::refusal(action, &self.namespace, &error))),
+            Err(_) => {
+                Err(Error(format!("cannot {action}: Kubernetes did not answer within {CALL_TIMEOUT:?}")))
+            }
         }
     }
 
     /// As JSON and strictly, so that a misspelt field of a template is refused and a new one is kept.
-    async fn create(&self, pod: &Value) -> kube::Result<Pod> {
+    async fn create(&self, pod: &Value, is_dry_run: bool) -> kube::Result<Pod> {
         let request = kube::core::Request::new(self.pods.resource_url());
         let mut request = request
             .create(&PostParams::default(), pod.to_string().into())
             .map_err(kube::Error::BuildRequest)?;
-        let strict = format!("{}?fieldValidation=Strict", request.uri().path()).parse();
+        let dry_run = if is_dry_run { "&dryRun=All" } else { "" };
+        let strict = format!("{}?fieldValidation=Strict{dry_run}", request.uri().path()).parse();
         *request.uri_mut() = strict.unwrap_or(request.uri().clone());
         self.client.request(request).await
     }
@@ -184,12 +165,18 @@ impl PodLauncher {
 impl Launcher for PodLauncher {
     async fn launch(&self, launch: Launch) -> Result<(), Error> {
         let pod = manifest::pod(&launch, &self.installation)?;
+        let watch = self.watch.until_tried().await;
         // One turn for the pod and its Secret, so that in a burst no pod waits for all the others.
         let _turn = self.calls.acquire().await;
+        // The end of a pod that is not watched would go unseen. If it would be refused anyway, that says more.
+        if let Err(unwatched) = watch {
+            self.call("create the pod", "AlreadyExists", || self.create(&pod, true)).await?;
+            return Err(unwatched);
+        }
         // Looked for first if the watch knows it, since a full quota refuses even a pod that exists.
         let created = match self.watch.is_safe_to_evict(launch.executor) {
             Some(_) => Ok(None),
-            None => self.call("create the pod", "AlreadyExists", || self.create(&pod)).await,
+            None => self.call("create the pod", "AlreadyExists", || self.create(&pod, false)).await,
         };
         let pod = match created {
             Ok(Some(pod)) => pod,
@@ -234,10 +221,6 @@ impl Launcher for PodLauncher {
     }
 
     async fn list(&self) -> Result<Vec<ExecutorId>, Error> {
-        let listed = timeout(CALL_TIMEOUT, self.watch.executors())
-            .await
-            .unwrap_or(Err("Kubernetes did not answer".to_owned()));
-        listed
-            .map_err(|cause| Error(format!("cannot watch the pods of namespace {}: {cause}", self.namespace)))
+        self.watch.executors().await
     }
 }

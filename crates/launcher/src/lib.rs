@@ -53,9 +53,43 @@ pub enum News {
     /// It will be killed after this time.
     Leaving(String, Duration),
     Ended(String),
+    /// It was killed for its use of memory, and so probably for that of a task.
+    OutOfMemory(String),
 }
 
 /// Why a launcher could not act, in words for the group's operator.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(pub String);
+
+/// The line of a log in which a program says why it gave up: the last, unless that is only advice.
+fn last_words(log: &str) -> Option<&str> {
+    const ADVICE: [&str; 6] = ["for more information", "try '", "usage:", "note:", "tip:", "node.js v"];
+    let is_advice = |line: &str| ADVICE.iter().any(|start| line.to_lowercase().starts_with(start));
+    let mut lines = log.lines().map(str::trim).filter(|line| !line.is_empty());
+    let last = lines.next_back()?;
+    if !is_advice(last) {
+        return Some(last);
+    }
+    let error = lines.clone().rfind(|line| line.to_lowercase().starts_with("error"));
+    error.or(lines.rfind(|line| !is_advice(line))).or(Some(last))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_last_words_are_the_cause_and_not_the_advice_after_it() {
+        for (log, words) in [
+            ("starting\nno such file\n\n", "no such file"),
+            (
+                "error: unexpected argument '-x'\n\n  tip: a\n\nUsage: b\n\nFor more information, try '--help'.\n",
+                "error: unexpected argument '-x'",
+            ),
+            ("sleep: missing operand\nTry 'sleep --help' for more information.\n", "sleep: missing operand"),
+            ("thread 'main' panicked:\nout of cheese\nnote: run with `RUST_BACKTRACE=1`\n", "out of cheese"),
+            ("Usage: worker URL\n", "Usage: worker URL"),
+        ] {
+            assert_eq!(super::last_words(log), Some(words));
+        }
+    }
+}

@@ -58,6 +58,7 @@ pub struct LocalLauncher(Arc<Shared>);
 
 struct Shared {
     root: PathBuf,
+    installation: String,
     bundled_command: Vec<OsString>,
     exits: UnboundedSender<Report>,
     watched: Mutex<HashMap<ExecutorId, Watch>>,
@@ -71,8 +72,13 @@ enum Watch {
 
 impl LocalLauncher {
     /// Keeps each executor's files under `root`. `bundled_command` is for groups that name no other.
-    pub fn new(root: PathBuf, bundled_command: Vec<OsString>, exits: UnboundedSender<Report>) -> Self {
-        Self(Arc::new(Shared { root, bundled_command, exits, watched: Mutex::default() }))
+    pub fn new(
+        root: PathBuf,
+        installation: String,
+        bundled_command: Vec<OsString>,
+        exits: UnboundedSender<Report>,
+    ) -> Self {
+        Self(Arc::new(Shared { root, installation, bundled_command, exits, watched: Mutex::default() }))
     }
 
     /// Tells the executors launched here, by an earlier server too, every URL at which they may sync.
@@ -124,7 +130,7 @@ impl LocalLauncher {
             command.as_ref().map(|command| command.iter().map(OsString::from).collect::<Vec<_>>());
         let (program, arguments) = (own_command.as_ref().unwrap_or(&self.0.bundled_command).split_first())
             .ok_or_else(|| Error("the executor's command is empty".to_owned()))?;
-        let log = home.create().map_err(|error| home.error("create", &error))?;
+        let log = home.create(&self.0.installation).map_err(|error| home.error("create", &error))?;
         let is_inherited =
             |name: &OsString| name.to_str().is_some_and(|n| INHERITED.contains(&n) || n.starts_with("LC_"));
 
@@ -223,6 +229,7 @@ impl Launcher for LocalLauncher {
             Err(error) => return Err(Error(format!("cannot list {}: {error}", self.0.root.display()))),
         };
         let executors = entries.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        let executors = executors.filter(|id| !self.home(*id).is_in_use_by_other_than(&self.0.installation));
         Ok(executors.inspect(|executor| self.adopt(*executor)).collect())
     }
 }

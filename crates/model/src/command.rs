@@ -1,28 +1,50 @@
 //! Commands and their placeholders. An item is only ever data: it is put inside an argument, never
 //! split or quoted, and never into an argument that an interpreter would run.
 
-use std::path::Path;
+pub(crate) mod item_form;
+mod own_braces;
+#[cfg(feature = "internal")]
+pub mod typed;
 
-use crate::Faults;
+use std::{collections::BTreeSet, path::Path};
+
+use own_braces::{Language, has_own_index};
+
+use crate::{Faults, limits};
+
+/// After the opening brace of a placeholder, it keeps that from being replaced. The usual escapes are taken:
+/// `{{index}}` and `\{index}` are a placeholder between braces, and one after a backslash.
+const ESCAPE: &str = "literal:";
+/// Those of one command whose scripts are looked for. Each looks through all the arguments after it.
+const INTERPRETERS: usize = 32;
 
 /// Replaces `{item}`, `{stem}` and `{index}` in one pass, so that braces in an item stay as they are.
+/// `{literal:item}` becomes `{item}`, and likewise the others.
 pub fn fill_placeholders(argument: &str, item: Option<&str>, index: u32) -> String {
-    let mut filled = String::with_capacity(argument.len());
-    let mut rest = argument;
-    while let Some(brace) = rest.find('{') {
-        filled.push_str(&rest[..brace]);
-        rest = &rest[brace..];
-        let placeholder = match item {
-            Some(item) if rest.starts_with("{item}") => Some(("{item}", item.to_owned())),
-            Some(item) if rest.starts_with("{stem}") => Some(("{stem}", stem(item).to_owned())),
-            _ if rest.starts_with("{index}") => Some(("{index}", index.to_string())),
-            _ => None,
-        };
-        let (name, value) = placeholder.unwrap_or(("{", "{".to_owned()));
-        filled.push_str(&value);
-        rest = &rest[name.len()..];
+    let mut pieces = argument.split('{');
+    let mut filled = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        match (piece.split_once('}'), item) {
+            (Some(("item", rest)), Some(item)) => filled.extend([item, rest]),
+            (Some(("stem", rest)), Some(item)) => filled.extend([stem(item), rest]),
+            (Some(("index", rest)), _) => filled.extend([&index.to_string(), rest]),
+            (Some((name, _)), _) if matches!(name.trim_start_matches(ESCAPE), "item" | "stem" | "index") => {
+                filled.extend(["{", piece.strip_prefix(ESCAPE).unwrap_or(piece)]);
+            }
+            _ => filled.extend(["{", piece]),
+        }
     }
-    filled + rest
+    filled
+}
+
+/// The most bytes that each argument can have once it is filled in. A stem counts as its whole item.
+pub(crate) fn filled_lengths(arguments: &[String], items: &[String]) -> Vec<usize> {
+    let item_bytes = items.iter().map(String::len).max().unwrap_or_default();
+    let length = |argument: &String| {
+        let placeholders = argument.matches("{item}").count() + argument.matches("{stem}").count();
+        fill_placeholders(argument, Some(""), limits::TASKS - 1).len() + placeholders * item_bytes
+    };
+    arguments.iter().map(length).collect()
 }
 
 fn stem(item: &str) -> &str {
@@ -33,27 +55,45 @@ pub(crate) fn mentions_item(argument: &str) -> bool {
     argument.contains("{item}") || argument.contains("{stem}")
 }
 
-/// The positions of the arguments that an interpreter would run as code. The interpreter may stand
+/// The positions of the arguments that an interpreter would run as code, in order. The interpreter may stand
 /// anywhere, as in `timeout 5 env bash -ec SCRIPT`.
 pub fn script_positions(command: &[String]) -> Vec<usize> {
-    let scripts = command.iter().enumerate().flat_map(|(position, program)| {
+    BTreeSet::from_iter(scripts(command).into_iter().map(|(position, _)| position)).into_iter().collect()
+}
+
+/// The positions of the scripts in which `{index}` is the script's own.
+pub(crate) fn scripts_with_own_index(command: &[String]) -> BTreeSet<usize> {
+    let own = scripts(command)
+        .into_iter()
+        .filter(|(position, language)| has_own_index(&command[*position], *language));
+    own.map(|(position, _)| position).collect()
+}
+
+fn scripts(command: &[String]) -> BTreeSet<(usize, Language)> {
+    let interpreters = command.iter().enumerate().filter_map(|(position, program)| {
         let name = program.rsplit('/').next().unwrap_or(program);
         let arguments = &command[position + 1..];
-        let found = match name.trim_end_matches(|last: char| last.is_ascii_digit() || last == '.') {
+        let (language, found) = match name.trim_end_matches(|last: char| last.is_ascii_digit() || last == '.')
+        {
             "sh" | "ash" | "bash" | "dash" | "ksh" | "mksh" | "zsh" | "csh" | "tcsh" => {
-                shell_script(arguments)
+                (Language::Shell, shell_script(arguments))
             }
-            "fish" | "su" | "flock" => flag_values(arguments, "c", &["--command"]),
-            "python" | "pypy" => flag_values(arguments, "c", &[]).into_iter().take(1).collect(),
-            "perl" | "ruby" | "lua" | "Rscript" => flag_values(arguments, "eE", &[]),
-            "node" | "nodejs" | "bun" => flag_values(arguments, "ep", &["--eval", "--print"]),
-            "php" => flag_values(arguments, "r", &[]),
-            "pwsh" => flag_values(arguments, "c", &["-Command"]),
-            _ => Vec::new(),
+            "fish" | "su" | "flock" => (Language::Shell, flag_values(arguments, "c", &["--command"])),
+            "python" | "pypy" => {
+                (Language::Python, flag_values(arguments, "c", &[]).into_iter().take(1).collect())
+            }
+            "perl" => (Language::Perl, flag_values(arguments, "eE", &[])),
+            "ruby" | "lua" | "Rscript" => (Language::Other, flag_values(arguments, "eE", &[])),
+            "node" | "nodejs" | "bun" => {
+                (Language::Other, flag_values(arguments, "ep", &["--eval", "--print"]))
+            }
+            "php" => (Language::Other, flag_values(arguments, "r", &[])),
+            "pwsh" => (Language::Shell, flag_values(arguments, "c", &["-Command"])),
+            _ => return None,
         };
-        found.into_iter().map(move |offset| position + 1 + offset)
+        Some(found.into_iter().map(move |offset| (position + 1 + offset, language)))
     });
-    scripts.collect()
+    interpreters.take(INTERPRETERS).flatten().collect()
 }
 
 /// With `-c` among its options, a shell runs its first argument that is not an option.
@@ -114,6 +154,52 @@ mod tests {
         let filled = fill_placeholders("{index}:{stem}:{item}:{x}{", Some("/a/{index} b.tar.gz"), 7);
         assert_eq!(filled, "7:{index} b.tar:/a/{index} b.tar.gz:{x}{");
         assert_eq!(fill_placeholders("{{index}}", None, 0), "{0}");
+    }
+
+    #[test]
+    fn an_escaped_placeholder_is_written_as_it_is_and_so_can_the_escape_be() {
+        let escaped = "${literal:index} {literal:item} {literal:literal:stem} {literal:other} {literal:index";
+        let filled = "${index} {item} {literal:stem} {literal:other} {literal:index";
+        assert_eq!([Some("a"), None].map(|item| fill_placeholders(escaped, item, 7)), [filled; 2]);
+    }
+
+    #[test]
+    fn a_scripts_own_index_is_told_from_the_placeholder() {
+        let is_own = |command: &str| {
+            !scripts_with_own_index(&Vec::from_iter(command.splitn(3, ' ').map(String::from))).is_empty()
+        };
+        for own in [
+            "bash -c echo ${index}",
+            r#"python3 -c for index in range(3): print(f"row {index}")"#,
+            "python3 -c index = 7; print(rf'''it's {index}''')",
+            r#"python3 -c print("{index}".format(index=7))"#,
+            r#"sh -c python3 -c "index=7; print(f\"{index}\")""#,
+            "perl -e print $row{index}",
+            "perl -e print $row->{index}",
+            r##"ruby -e index = 7; puts "#{index}""##,
+            "node -e const {index} = row; console.log(index)",
+        ] {
+            assert!(is_own(own), "{own}");
+        }
+        for placeholder in [
+            "sh -c seq {index}00 > out.$${index}; echo $a{index}",
+            r#"sh -c index=1; cp index.html "{index}"; cut -f"{index}""#,
+            "bash -c echo ${literal:index}",
+            r#"python3 -c table.to_csv("part-{index}.csv", index=False); print(f"{table}")"#,
+            r#"python3 -c print(f"{name}-{index}")"#,
+            r#"python3 -c index = {index}; print(f"{index}")"#,
+            "perl -e print {index} + index($a, $b)",
+            "node -e console.log(rows[{index}].index)",
+            "awk -- {print ${index}}",
+        ] {
+            assert!(!is_own(placeholder), "{placeholder}");
+        }
+    }
+
+    #[test]
+    fn a_command_of_nothing_but_interpreters_has_each_script_once() {
+        let command = Vec::from_iter(["lua", "-e", "S"].repeat(1000).into_iter().map(String::from));
+        assert_eq!(script_positions(&command).len(), 1000);
     }
 
     #[test]

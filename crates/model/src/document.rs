@@ -3,6 +3,9 @@
 //! Serde stops at the first fault, so the JSON is first walked beside the type's own OpenAPI schema.
 //! What is faulty is reported and cut out, which lets the type's rules run on the rest.
 
+#[cfg(feature = "internal")]
+pub(crate) mod tree;
+
 use std::{
     any::TypeId,
     collections::HashMap,
@@ -13,7 +16,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
-use crate::{DatasetId, Duration, ExecutorId, FieldError, Lifetime, Problem, limits, text};
+use crate::{DatasetId, Duration, ExecutorId, FieldError, Lifetime, Problem, Tolerance, limits, text};
 
 /// A request body with rules of its own.
 pub trait Document: DeserializeOwned + ToSchema + 'static {
@@ -21,21 +24,26 @@ pub trait Document: DeserializeOwned + ToSchema + 'static {
     fn check(&self, faults: &mut Faults);
 
     /// Parses and validates, or lists every fault in a 422.
-    fn read(mut value: Value) -> Result<Self, Problem> {
-        let schemas = Schemas::of::<Self>();
-        let mut walk = Walk { schemas: &schemas, faults: Faults::default() };
-        walk.value(&schemas.root, &mut value, &Path::Root);
-        let mut faults = walk.faults;
-        match serde_json::from_value::<Self>(value) {
-            Ok(document) => {
-                document.check(&mut faults);
-                faults.into_result().map(|()| document)
-            }
-            Err(error) => Err(faults
-                .into_result()
-                .err()
-                .unwrap_or_else(|| Problem::invalid_field("body", error.to_string()))),
+    fn read(value: Value) -> Result<Self, Problem> {
+        read_with(value, Faults::default())
+    }
+}
+
+/// [`Document::read`], for a value of which some `faults` are known.
+pub(crate) fn read_with<T: Document>(mut value: Value, faults: Faults) -> Result<T, Problem> {
+    let schemas = Schemas::of::<T>();
+    let mut walk = Walk { schemas: &schemas, faults };
+    walk.value(&schemas.root, &mut value, &Path::Root);
+    let mut faults = walk.faults;
+    match serde_json::from_value::<T>(value) {
+        Ok(document) => {
+            document.check(&mut faults);
+            faults.into_result().map(|()| document)
         }
+        Err(error) => Err(faults
+            .into_result()
+            .err()
+            .unwrap_or_else(|| Problem::invalid_field("body", error.to_string()))),
     }
 }
 
@@ -70,6 +78,14 @@ impl Faults {
     pub(crate) fn positive(&mut self, field: impl Into<String>, duration: Option<Duration>) {
         if duration == Some(Duration::ZERO) {
             self.add(field, "must be positive");
+        }
+    }
+
+    pub(crate) fn base_url(&mut self, field: &str, url: &str) {
+        self.label(field, Some(url));
+        let rest = url.strip_prefix("http://").or(url.strip_prefix("https://")).unwrap_or_default();
+        if rest.is_empty() || rest.contains(|c: char| c.is_whitespace() || "?#@".contains(c)) {
+            self.add(field, "must be an http or https URL without a user, query or fragment");
         }
     }
 
@@ -124,7 +140,7 @@ struct Walk<'a> {
     faults: Faults,
 }
 
-const NO_NUL: &str = "must not contain a NUL character";
+pub(crate) const NO_NUL: &str = "must not contain a NUL character";
 
 impl Walk<'_> {
     /// Returns whether what is left of `value` can be deserialized.
@@ -149,16 +165,15 @@ impl Walk<'_> {
                 }
                 return is_sound;
             }
+            (_, value) if schema["format"] == Tolerance::FORMAT => {
+                Tolerance::try_from(value.clone()).map(drop)
+            }
             (Some("object"), _) => Err("must be an object".to_owned()),
             (Some("array"), _) => Err("must be a list".to_owned()),
             (Some("boolean"), value) if !value.is_boolean() => Err("must be true or false".to_owned()),
             (Some("integer"), value) => check_integer(schema, value),
             (Some("string"), value) => check_string(schema, value),
-            (_, value) if depth(value) > limits::PAYLOAD_DEPTH => {
-                Err(format!("must be nested at most {} levels deep", limits::PAYLOAD_DEPTH))
-            }
-            (_, value) if contains_nul(value) => Err(NO_NUL.to_owned()),
-            _ => Ok(()),
+            (_, value) => check_any(value),
         };
         verdict.map_err(|message| self.faults.add(path.spell(), message)).is_ok()
     }
@@ -192,12 +207,15 @@ impl Walk<'_> {
         let any_name = Some(&schema["additionalProperties"]).filter(|values| values.is_object());
         fields.retain(|name, value| {
             let path = Path::Field(path, name);
+            let names = || known.into_iter().flat_map(Map::keys).map(String::as_str);
             let message = match known.and_then(|known| known.get(name)).or(any_name) {
                 Some(_) if name.contains('\0') => NO_NUL.to_owned(),
                 Some(schema) => return self.value(schema, value, &path),
-                None => match nearest(name, known.into_iter().flat_map(Map::keys).map(String::as_str)) {
+                None => match nearest(name, names()) {
                     Some(nearest) => format!("is not a known field; the nearest is `{nearest}`"),
-                    None => "is not a known field".to_owned(),
+                    None => {
+                        format!("is not a known field; those here are {}", Vec::from_iter(names()).join(", "))
+                    }
                 },
             };
             self.faults.add(path.spell(), message);
@@ -243,9 +261,18 @@ fn check_string(schema: &Value, value: &Value) -> Result<(), String> {
         Some("time-span") => text.parse::<Duration>().map(drop),
         Some("time-span-or-never") => text.parse::<Lifetime>().map(drop),
         Some("dataset-id") => text.parse::<DatasetId>().map(drop),
+        Some("store-name") => text.parse::<crate::StoreName>().map(drop),
         Some("uuid") => text.parse::<ExecutorId>().map(drop).map_err(|_| "must be a UUID".to_owned()),
         _ => Ok(()),
     }
+}
+
+/// For a field that may be any JSON.
+pub(crate) fn check_any(value: &Value) -> Result<(), String> {
+    if depth(value) > limits::PAYLOAD_DEPTH {
+        return Err(format!("must be nested at most {} levels deep", limits::PAYLOAD_DEPTH));
+    }
+    if contains_nul(value) { Err(NO_NUL.to_owned()) } else { Ok(()) }
 }
 
 fn depth(value: &Value) -> usize {
@@ -267,10 +294,15 @@ fn contains_nul(value: &Value) -> bool {
     }
 }
 
-/// The known name that `name` is likeliest to be a slip for.
+/// The known name that `name` is likeliest to be a slip for, unless all are far off.
 pub fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let name = text::clean_head(name, limits::LABEL_BYTES).to_lowercase();
-    known.max_by(|a, b| strsim::jaro_winkler(&name, a).total_cmp(&strsim::jaro_winkler(&name, b)))
+    let is_near = |known: &&str| {
+        let is_part = name.len().min(known.len()) >= 3 && (known.contains(&name) || name.contains(known));
+        is_part || strsim::osa_distance(&name, known) <= (name.len() / 3).max(1)
+    };
+    let likeness = |known: &str| strsim::jaro_winkler(&name, known);
+    known.filter(is_near).max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
 }
 
 /// The faults of `value` as a `T`, one `field: message` each.

@@ -7,6 +7,7 @@ use crate::{DatasetId, ExecutorId, JobId, Time};
 
 /// Something that happened, and who did it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(may_grow, non_exhaustive)]
 pub struct Event {
     /// Within a group, a later event has a higher id.
     pub id: i64,

@@ -7,6 +7,7 @@ use crate::{DatasetId, Document, Duration, ExecutorId, Faults, Time, limits};
 
 /// A process with slots for tasks. It is never restarted.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(may_grow, non_exhaustive)]
 pub struct Executor {
     pub id: ExecutorId,
     pub name: String,
@@ -39,9 +40,28 @@ pub struct Executor {
     /// `heartbeat_expired`, `exited`, `boot_timeout`, `launch_failed` or `group_deleted`. New ones may appear.
     #[schema(required)]
     pub gone_reason: Option<String>,
+    /// Why it is set aside: it keeps failing tasks that others complete, or its data cannot be fetched.
+    #[cfg(feature = "latest")]
+    pub problem: Option<String>,
+    /// While it drains: `idle`, `operator`, `replaced`, `over_maximum` or `leaving`. Only the first two can be
+    /// called off. New ones may appear.
+    #[cfg(feature = "latest")]
+    pub drain_cause: Option<String>,
+    /// What it has last said of work that is no attempt, such as an engine's.
+    #[cfg(feature = "latest")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub own_work: Option<crate::OwnWork>,
 }
 
-text_enum! {
+#[cfg(feature = "latest")]
+impl Executor {
+    /// With attempts, and with work of its own.
+    pub fn busy_slots(&self) -> u32 {
+        self.running + self.own_work.as_ref().map_or(0, |work| work.busy_slots)
+    }
+}
+
+wire_enum! {
     /// An executor only moves forward through these, except that a drain can be called off.
     ExecutorState {
         Booting = "booting",
@@ -59,7 +79,7 @@ impl ExecutorState {
     }
 }
 
-text_enum! {
+wire_enum! {
     /// Who started an executor. The scale keeper only ever drains those it launched.
     Origin {
         Launched = "launched",
@@ -73,6 +93,7 @@ text_enum! {
 #[schema(examples(json!({ "timeout": "5min" })))]
 pub struct DrainRequest {
     /// When to force it; the group's `drain_timeout` if left out.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout: Option<Duration>,
 }
 
@@ -88,9 +109,12 @@ impl Document for DrainRequest {
 #[schema(examples(json!({ "host": "node-7", "timeout": "30min" })))]
 pub struct JointDrainRequest {
     /// Every executor that registered with this host, in any group.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub executors: Option<Vec<ExecutorId>>,
     /// When to force the drains; each group's `drain_timeout` if left out.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout: Option<Duration>,
 }
 
@@ -111,6 +135,7 @@ impl Document for JointDrainRequest {
 
 /// What draining some executors together comes to, as things stand.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(may_grow, non_exhaustive)]
 pub struct JointDrain {
     /// If true, nothing was changed.
     pub dry_run: bool,
@@ -121,6 +146,7 @@ pub struct JointDrain {
 
 /// What one executor's drain comes to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(may_grow, non_exhaustive)]
 pub struct DrainForecast {
     pub id: ExecutorId,
     pub name: String,
@@ -130,9 +156,14 @@ pub struct DrainForecast {
     /// Last copies that a peer will take.
     pub moved_partitions: u64,
     pub moved_bytes: u64,
-    /// Last copies that no peer can take. They are lost at the deadline, unless released before.
+    /// Last copies that no peer can take, counting those that its running tasks are yet to write. They are lost
+    /// at the deadline, unless released before.
     pub lost_partitions: u64,
     pub lost_bytes: u64,
     /// The datasets that those belong to.
     pub lost_datasets: Vec<DatasetId>,
+    /// It has work of its own, such as an engine's. What the deadline would lose of that is not counted.
+    #[cfg(feature = "latest")]
+    #[serde(default)]
+    pub has_own_work: bool,
 }

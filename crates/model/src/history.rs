@@ -7,7 +7,7 @@ use crate::{Duration, Time};
 
 /// A group's load, capacity and bytes over time.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[non_exhaustive]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct History {
     /// The time that each point covers. A longer range has longer steps.
     pub step: Duration,
@@ -17,7 +17,7 @@ pub struct History {
 
 /// One step of a group's history.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[non_exhaustive]
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub struct HistoryPoint {
     /// When the step begins.
     pub at: Time,

@@ -3,6 +3,7 @@
 use std::{fmt, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
@@ -54,7 +55,7 @@ uuid_id!(
 );
 
 /// Names a dataset. Always safe as one path segment, in a URL or on disk.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, SerializeDisplay, DeserializeFromStr)]
 pub struct DatasetId(Arc<str>);
 
 impl DatasetId {
@@ -90,7 +91,7 @@ impl fmt::Display for DatasetId {
 }
 
 text_column!(DatasetId);
-text_json!(DatasetId, format = "dataset-id", example = "shuffle-42", "Names a dataset.");
+text_schema!(DatasetId, format = "dataset-id", example = "shuffle-42", "Names a dataset.");
 
 /// The rule for names that end up in URLs and file names: groups, stages and datasets.
 pub fn check_name(name: &str, max_bytes: usize) -> Result<(), String> {
@@ -105,7 +106,7 @@ pub fn check_name(name: &str, max_bytes: usize) -> Result<(), String> {
 }
 
 /// The SHA-256 of a partition.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, SerializeDisplay, DeserializeFromStr)]
 pub struct Checksum(pub [u8; 32]);
 
 impl FromStr for Checksum {
@@ -125,7 +126,7 @@ impl fmt::Display for Checksum {
 }
 
 text_column!(Checksum);
-text_json!(
+text_schema!(
     Checksum,
     format = "sha256",
     example = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855",

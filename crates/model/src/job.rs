@@ -7,6 +7,7 @@ use crate::{AttemptId, DatasetId, ExecutorId, JobId, OnFailure, Time};
 
 /// A submitted job and its progress.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(may_grow, non_exhaustive)]
 pub struct Job {
     pub id: JobId,
     pub group: String,
@@ -30,9 +31,28 @@ pub struct Job {
     pub finished_at: Option<Time>,
     /// In the order in which they were submitted.
     pub stages: Vec<Stage>,
+    /// Why its next task has not started; null if none is queued but for stages that are yet to come.
+    #[cfg(feature = "latest")]
+    pub waiting: Option<crate::Waiting>,
+    /// When its result goes, or if it has none, its other data; null if it has no data.
+    #[cfg(feature = "latest")]
+    pub retention: Option<crate::Retention>,
+    /// It has succeeded without some of its tasks, or on the partial result of another job.
+    #[cfg(feature = "latest")]
+    #[serde(default)]
+    pub is_partial: bool,
+    /// Once a result that it had made is gone, the `release_reason` of that dataset.
+    #[cfg(feature = "latest")]
+    pub result_gone: Option<String>,
+    /// The name of the token that submitted it.
+    #[cfg(feature = "latest")]
+    pub submitted_by: Option<String>,
+    /// The one that it was submitted with.
+    #[cfg(feature = "latest")]
+    pub idempotency_key: Option<String>,
 }
 
-text_enum! {
+wire_enum! {
     /// A job is `running` from its submission, even while it waits for a slot.
     JobState {
         Running = "running",
@@ -44,6 +64,7 @@ text_enum! {
 
 /// The progress of one stage.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(may_grow, non_exhaustive)]
 pub struct Stage {
     pub name: String,
     /// Where its output is; null with `output: false`.
@@ -58,10 +79,30 @@ pub struct Stage {
     pub started_at: Option<Time>,
     #[schema(required)]
     pub finished_at: Option<Time>,
+    /// Why its next task has not started.
+    #[cfg(feature = "latest")]
+    pub waiting: Option<crate::Waiting>,
+    /// It may still gain tasks: it is open for items, or reads `each` partition of a stage that is.
+    #[cfg(feature = "latest")]
+    #[serde(default)]
+    pub is_open: bool,
+    /// Some of its tasks have failed or were skipped, or the same is true of what it reads.
+    #[cfg(feature = "latest")]
+    #[serde(default)]
+    pub is_partial: bool,
+    /// Those of its cancelled tasks that a retry has skipped, or whose own input was not made.
+    #[cfg(feature = "latest")]
+    #[serde(default)]
+    pub skipped: u32,
+    /// The number of the definition that its tasks start with: 0 as submitted, and higher once a retry has changed it.
+    #[cfg(feature = "latest")]
+    #[serde(default)]
+    pub definition: u32,
 }
 
 /// A stage's tasks by state. The states add up to `total`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(may_grow, non_exhaustive)]
 pub struct TaskCounts {
     pub total: u32,
     pub queued: u32,
@@ -73,6 +114,7 @@ pub struct TaskCounts {
 
 /// One task of a stage.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(may_grow, non_exhaustive)]
 pub struct Task {
     pub stage: String,
     /// Its place in its stage, from 0, and the index of its partition.
@@ -83,10 +125,17 @@ pub struct Task {
     pub state: TaskState,
     /// Oldest first.
     pub attempts: Vec<Attempt>,
+    /// Why it has not started, while it is queued.
+    #[cfg(feature = "latest")]
+    pub waiting: Option<crate::Waiting>,
+    /// It is cancelled because a retry has skipped it, or because its own input was not made.
+    #[cfg(feature = "latest")]
+    #[serde(default)]
+    pub is_skipped: bool,
 }
 
-text_enum! {
-    /// A task is `cancelled` if its job ended without it, or if a task whose output it needs failed.
+wire_enum! {
+    /// A task is `cancelled` if its job ended without it, if a task whose output it needs failed, or if it was skipped.
     TaskState {
         Queued = "queued",
         Running = "running",
@@ -98,6 +147,7 @@ text_enum! {
 
 /// One run of one task on one executor.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(may_grow, non_exhaustive)]
 pub struct Attempt {
     pub id: AttemptId,
     pub job: JobId,
@@ -117,9 +167,17 @@ pub struct Attempt {
     pub started_at: Time,
     #[schema(required)]
     pub finished_at: Option<Time>,
+    /// The number of the definition that it ran, as `GET /jobs/{id}/spec?definition=` takes it.
+    #[cfg(feature = "latest")]
+    #[serde(default)]
+    pub definition: u32,
+    /// If it failed, how much it had written to standard output. `GET /attempts/{id}/output` has the start of that.
+    #[cfg(feature = "latest")]
+    #[serde(default)]
+    pub failed_output_bytes: u64,
 }
 
-text_enum! {
+wire_enum! {
     /// How an attempt ended. Only `failed` and `timed_out` always use one of `max_attempts`.
     AttemptOutcome {
         Succeeded = "succeeded",

@@ -13,6 +13,8 @@ pub const LABEL_BYTES: usize = 255;
 pub const BODY_BYTES: usize = 1 << 20;
 /// A form of the dashboard, which may have a job's items pasted into it.
 pub const FORM_BYTES: usize = 8 << 20;
+/// Several times as many as the largest form has.
+pub const FORM_FIELDS: usize = 200;
 /// A million items of 100 bytes, or a full inventory.
 pub const LARGE_BODY_BYTES: usize = 128 << 20;
 /// Requests with a body above `BODY_BYTES` that one server reads at a time; each takes several times its size.
@@ -39,7 +41,7 @@ pub const ITEM_BYTES: usize = 32 << 10;
 pub const STAGE_BYTES: usize = 256 << 10;
 /// Beyond this a task is broken, not unlucky.
 pub const ATTEMPTS: u32 = 100;
-/// Jobs that run in one group at a time; assignment ranks them all.
+/// Jobs that run in one group at a time; every server holds them all in memory.
 pub const RUNNING_JOBS: usize = 50_000;
 
 /// Slots of one executor.
@@ -56,11 +58,15 @@ pub const COPIES_PER_EXECUTOR: usize = 250_000;
 pub const ATTEMPTS_PER_SYNC: usize = 2 * SLOTS as usize;
 /// Copies in one list of a sync: a full executor's, and as many again that nothing accounts for.
 pub const COPIES_PER_SYNC: usize = 2 * COPIES_PER_EXECUTOR;
+/// New partitions of reported datasets that one sync adds; each takes 500 bytes until it is saved.
+pub const NEW_PARTITIONS_PER_SYNC: usize = 50_000;
+/// Reported datasets that one sync creates; each takes 3,000 bytes until it is saved.
+pub const NEW_DATASETS_PER_SYNC: usize = 10_000;
 /// One partition; a dataset of the most tasks still sums to a `bigint`.
 pub const PARTITION_BYTES: u64 = 512 << 30;
 /// With less free space than this an executor is short of disk: a task's output would hardly fit.
 pub const MIN_FREE_BYTES: u64 = 16 << 20;
-/// Unreleased datasets of one group, beyond which no new one may be reported; a round looks at all.
+/// Unreleased datasets of one group, beyond which no new one may be reported; all are held in memory.
 pub const DATASETS: usize = 100_000;
 /// Holds on one dataset, reads in flight included.
 pub const HOLDS: usize = 10_000;
@@ -70,6 +76,35 @@ pub const COPIES_PER_ANSWER: usize = 256;
 pub const DELETIONS_PER_ANSWER: usize = 5000;
 /// The tail of an attempt's standard error that is kept.
 pub const LOG_BYTES: usize = 16 << 10;
+/// The start of a longer one is kept too, since the first error often causes the rest.
+pub const LOG_HEAD_BYTES: usize = 4 << 10;
+/// The start of a failed attempt's standard output that is kept. It is in the database, like a log.
+pub const FAILED_OUTPUT_BYTES: usize = 64 << 10;
+/// Changes to one stage's definition; the earlier ones stay in memory while its job runs.
+pub const REDEFINITIONS: usize = 100;
+/// A stage's files together, as the command line sends them. Each task gets a tree of its own.
+pub const FILES: usize = 100_000;
+pub const FILES_BYTES: u64 = 64 << 30;
+/// Points of a sweep in a job file; about as many as fit in the body of a job.
+pub const POINTS: usize = 2_000_000;
+/// The `PATH` that a submission gives to its stages.
+pub const PATH_BYTES: usize = 16 << 10;
+/// Items that one request adds to an open stage, or skips.
+pub const ITEMS_PER_REQUEST: usize = 10_000;
+/// Columns of a stage's items.
+pub const COLUMNS: usize = 1000;
+/// Attempts that wait on one executor for their turn.
+pub const AHEAD_PER_EXECUTOR: usize = 1000;
+/// The small partitions that one request fetches from an executor together.
+pub const BATCH_BYTES: u64 = 1 << 20;
+/// Partitions in one object, so that planning it stays a short transaction.
+pub const PARTITIONS_PER_OBJECT: usize = 5000;
+/// Partitions share an object up to this size. It is also a part of a larger upload, which is held in memory.
+pub const PART_BYTES: u64 = 8 << 20;
+/// Parts of one object, as S3 allows.
+pub const PARTS: u64 = 10_000;
+/// Uploads to one server at a time; each holds a few parts in memory.
+pub const UPLOADS_AT_ONCE: usize = 32;
 /// The start of an attempt's error that is kept.
 pub const ERROR_BYTES: usize = 1000;
 
@@ -83,3 +118,36 @@ pub const WAIT: Duration = Duration::from_secs(60);
 pub const OUTAGE: Duration = Duration::from_mins(60);
 /// How far back a group's load, capacity and bytes are kept.
 pub const HISTORY_RANGE: Duration = Duration::from_mins(7 * 24 * 60);
+/// Different words of a newer server that a client keeps; each stays in memory.
+pub const UNKNOWN_WORDS: usize = 1000;
+/// Values in a body, besides a job's items and payloads and the lists of a sync. As a tree, each takes up to
+/// 150 bytes however short it is written.
+pub const BODY_VALUES: usize = 200_000;
+/// Objects among those values; each takes 700 bytes.
+pub const BODY_OBJECTS: usize = 20_000;
+/// The memory that one server gives to the bodies of requests at a time, not counting the large ones.
+pub const BODIES_MEMORY_BYTES: usize = 128 << 20;
+/// The bytes of large syncs that one server reads at a time. Further ones wait.
+pub const SYNCS_BYTES_AT_ONCE: usize = 2 * LARGE_BODY_BYTES;
+/// One argument, or one `NAME=VALUE`. Linux starts no program with a longer one.
+pub const STRING_BYTES: usize = (128 << 10) - 1;
+/// A command with its placeholders filled. Linux allows a process this much by default.
+pub const FILLED_COMMAND_BYTES: usize = 2 << 20;
+/// The tasks in one answer to a sync, or in one page of tasks. At least one is always sent.
+pub const ANSWER_BYTES: usize = 4 << 20;
+/// Downloads from one server at a time; each has buffers of its own.
+pub const READS_AT_ONCE: usize = 512;
+/// A caller that takes nothing of an answer for this long is cut off. Proxies commonly allow as much.
+pub const STALL_TIME: Duration = Duration::from_secs(60);
+/// Requests that one server works on at a time for callers whom it does not know, or not yet.
+pub const STRANGERS_AT_ONCE: usize = 64;
+/// The body of a request without a token, which can only be the form for signing in.
+pub const STRANGER_BODY_BYTES: usize = 16 << 10;
+/// The time for that body, and for a connection's first request to begin.
+pub const STRANGER_TIME: Duration = Duration::from_secs(10);
+/// How long a report of demand may hold; a reporter that has died is noticed by then.
+pub const DEMAND_TTL: Duration = Duration::from_mins(24 * 60);
+/// One answer of an engine. Spark's has about 500 bytes for each worker and application.
+pub const ENGINE_ANSWER_BYTES: usize = 32 << 20;
+/// The problems of an engine that are kept; each application of Spark may have its own.
+pub const ENGINE_PROBLEMS: usize = 10;

@@ -31,19 +31,9 @@ macro_rules! text_column {
     };
 }
 
-/// Reads and writes a type as a JSON string, through `FromStr` and `Display`.
-macro_rules! text_json {
+/// Describes a type as a string of a named format, in the OpenAPI document.
+macro_rules! text_schema {
     ($name:ty, format = $format:literal, example = $example:literal, $description:literal) => {
-        impl serde::Serialize for $name {
-            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                serializer.collect_str(self)
-            }
-        }
-        impl<'de> serde::Deserialize<'de> for $name {
-            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
-            }
-        }
         impl utoipa::PartialSchema for $name {
             fn schema() -> utoipa::openapi::RefOr<utoipa::openapi::Schema> {
                 utoipa::openapi::ObjectBuilder::new()
@@ -58,21 +48,67 @@ macro_rules! text_json {
     };
 }
 
-/// Declares an enum whose variants are written in snake case everywhere.
-macro_rules! text_enum {
-    ($(#[$meta:meta])* $name:ident { $($(#[$variant_meta:meta])* $variant:ident = $text:tt,)+ }) => {
+/// Declares an enum of words that travel, and so may come from a newer Slackwater.
+/// A word that is added to a released one is written `Paused = "paused" if feature = "latest",`.
+macro_rules! wire_enum {
+    ($(#[$meta:meta])* $name:ident { $($(#[$variant_meta:meta])* $variant:ident = $text:tt $(if $cfg:meta)?,)+ }) => {
         $(#[$meta])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+        #[serde(into = "crate::word::Spelling", try_from = "crate::word::Spelling")]
+        #[cfg_attr(may_grow, non_exhaustive)]
         pub enum $name {
-            $($(#[$variant_meta])* #[serde(rename = $text)] $variant,)+
+            $($(#[$variant_meta])* $(#[cfg($cfg)])? $variant,)+
+            /// A word of a newer Slackwater.
+            #[cfg(feature = "latest")]
+            Unknown(crate::UnknownWord),
+        }
+
+        const _: () = {
+            $(#[$meta])*
+            #[derive(serde::Serialize, utoipa::ToSchema)]
+            #[expect(dead_code, reason = "only its schema is used")]
+            enum KnownWords {
+                $($(#[cfg($cfg)])? #[serde(rename = $text)] $variant,)+
+            }
+
+            impl utoipa::PartialSchema for $name {
+                fn schema() -> utoipa::openapi::RefOr<utoipa::openapi::Schema> {
+                    <KnownWords as utoipa::PartialSchema>::schema()
+                }
+            }
+
+            impl utoipa::ToSchema for $name {}
+        };
+
+        impl From<$name> for crate::word::Spelling {
+            fn from(value: $name) -> Self {
+                Self(value.as_str().into())
+            }
+        }
+
+        impl TryFrom<crate::word::Spelling> for $name {
+            type Error = String;
+
+            #[cfg(feature = "latest")]
+            fn try_from(word: crate::word::Spelling) -> Result<Self, String> {
+                Ok(word.0.parse().unwrap_or_else(|_| Self::Unknown(crate::UnknownWord::keep(&word.0))))
+            }
+
+            #[cfg(not(feature = "latest"))]
+            fn try_from(word: crate::word::Spelling) -> Result<Self, String> {
+                let cure = "the feature `latest` of slackwater-client keeps such words";
+                word.0.parse().map_err(|_| format!("{:?} is not a known {}; {cure}", word.0, stringify!($name)))
+            }
         }
 
         impl $name {
-            pub const ALL: &[Self] = &[$(Self::$variant),+];
+            pub const ALL: &[Self] = &[$($(#[cfg($cfg)])? Self::$variant),+];
 
             pub fn as_str(self) -> &'static str {
                 match self {
-                    $(Self::$variant => $text,)+
+                    $($(#[cfg($cfg)])? Self::$variant => $text,)+
+                    #[cfg(feature = "latest")]
+                    Self::Unknown(word) => word.as_str(),
                 }
             }
         }
@@ -83,14 +119,14 @@ macro_rules! text_enum {
             }
         }
 
+        /// It takes known words only.
         impl std::str::FromStr for $name {
             type Err = String;
 
             fn from_str(text: &str) -> Result<Self, String> {
-                match text {
-                    $($text => Ok(Self::$variant),)+
-                    _ => Err(format!("must be one of {}", [$($text),+].join(", "))),
-                }
+                let known = Self::ALL.iter().copied().find(|word| word.as_str() == text);
+                let words = || Vec::from_iter(Self::ALL.iter().map(|word| word.as_str())).join(", ");
+                known.ok_or_else(|| format!("must be one of {}", words()))
             }
         }
 

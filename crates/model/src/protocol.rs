@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -10,6 +11,7 @@ use crate::{AttemptId, Checksum, DatasetId, ExecutorId, Faults, JobId, Problem, 
 
 /// An executor introduces itself.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(may_grow, non_exhaustive)]
 #[schema(examples(json!({ "group": "default", "slots": 4 })))]
 pub struct Registration {
     /// The group to join.
@@ -18,12 +20,19 @@ pub struct Registration {
     #[schema(minimum = 1, maximum = 10_000)]
     pub slots: u32,
     /// For people; made up if left out.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
     /// Its machine, by which executors can be drained together.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
     /// Where it serves its copies. Without it they cannot be read.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub data_url: Option<String>,
-    /// With `copy` it receives hand-offs.
+    /// With `copy` it receives hand-offs, and with `ahead` tasks before their turn. With `batch` it serves many small
+    /// partitions in one answer, and with `logs` the logs of running tasks. With `upload` it sends partitions to
+    /// presigned URLs. Only with `files`, `exit_codes` and `workers` does it get tasks that have `files`,
+    /// `ok_exit_codes` and `worker`. Only with `engines` can it join a group that has an `engine`.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub capabilities: Option<Vec<String>>,
 }
 
@@ -39,19 +48,14 @@ impl Registration {
         }
         faults.label("name", self.name.as_deref());
         faults.label("host", self.host.as_deref());
-        faults.label("data_url", self.data_url.as_deref());
-        if let Some(url) = &self.data_url {
-            let rest = url.strip_prefix("http://").or(url.strip_prefix("https://")).unwrap_or_default();
-            if rest.is_empty() || rest.contains(|c: char| c.is_whitespace() || "?#@".contains(c)) {
-                faults.add("data_url", "must be an http or https URL without a user, query or fragment");
-            }
-        }
+        self.data_url.iter().for_each(|url| faults.base_url("data_url", url));
         faults.into_result()
     }
 }
 
 /// The answer to a registration.
 #[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(may_grow, non_exhaustive)]
 pub struct Registered {
     pub id: ExecutorId,
     /// Syncs for this executor only.
@@ -60,10 +64,15 @@ pub struct Registered {
     pub data_key: String,
     /// The longest that a sync parks. Six of these without a sync and the executor is lost.
     pub heartbeat_interval_ms: u64,
+    /// It is to run one worker of this, and gets no attempts.
+    #[cfg(feature = "latest")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub engine: Option<crate::EngineSpec>,
 }
 
 /// One numbered snapshot of an executor.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(may_grow, non_exhaustive)]
 #[schema(examples(json!({
     "seq": 17, "wait_ms": 5000, "running": [],
     "finished": [{ "attempt": "019b5673-2f40-7000-8000-000000000001", "outcome": "succeeded", "output": { "bytes": 12 } }]
@@ -76,42 +85,59 @@ pub struct SyncRequest {
     #[serde(default)]
     pub wait_ms: u64,
     /// Every attempt that it has begun and not finished.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub running: Vec<AttemptId>,
     /// Repeat these, `stored`, `removed` and `copy_failed` until a sync that carried them is answered.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub finished: Vec<FinishedAttempt>,
     /// When present, everything held.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub inventory: Option<Vec<PartitionCopy>>,
     /// Copies that it has gained, other than its tasks' output.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stored: Vec<PartitionCopy>,
     /// Copies that it has deleted or lost.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub removed: Vec<PartitionCopy>,
     /// Hand-offs that it could not fetch.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub copy_failed: Vec<PartitionCopy>,
     /// What it may still write, beyond any reserve of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub disk_free_bytes: Option<u64>,
     /// Asks to be drained, and says how long it has.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub leaving_in_ms: Option<u64>,
+    /// Every attempt that was sent `ahead`, and that it has not begun.
+    #[cfg(feature = "latest")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub queued: Vec<AttemptId>,
+    /// Recalled attempts that it has not begun, and never will. Repeat them like `finished`.
+    #[cfg(feature = "latest")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub returned: Vec<AttemptId>,
+    /// What it does besides attempts. Every sync repeats it.
+    #[cfg(feature = "latest")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub own_work: Option<crate::OwnWork>,
 }
 
 impl SyncRequest {
     /// Whether it is answered at once instead of being parked.
     pub fn has_news(&self) -> bool {
         let changes = self.finished.len() + self.stored.len() + self.removed.len() + self.copy_failed.len();
+        #[cfg(feature = "latest")]
+        let changes = changes + self.returned.len();
         changes > 0 || self.inventory.is_some()
     }
 
     /// How many entries its lists have together.
     pub fn entries(&self) -> usize {
-        self.lists().into_iter().map(|(_, length, _)| length).sum()
+        self.lists().map(|(_, length, _)| length).sum()
     }
 
     /// The name, length and limit of each list.
-    fn lists(&self) -> [(&'static str, usize, usize); 6] {
+    fn lists(&self) -> impl Iterator<Item = (&'static str, usize, usize)> {
         use limits::{ATTEMPTS_PER_SYNC, COPIES_PER_SYNC};
         [
             ("running", self.running.len(), ATTEMPTS_PER_SYNC),
@@ -120,7 +146,12 @@ impl SyncRequest {
             ("stored", self.stored.len(), COPIES_PER_SYNC),
             ("removed", self.removed.len(), COPIES_PER_SYNC),
             ("copy_failed", self.copy_failed.len(), COPIES_PER_SYNC),
+            #[cfg(feature = "latest")]
+            ("queued", self.queued.len(), ATTEMPTS_PER_SYNC),
+            #[cfg(feature = "latest")]
+            ("returned", self.returned.len(), ATTEMPTS_PER_SYNC),
         ]
+        .into_iter()
     }
 
     /// Makes it safe to store, so that one executor cannot fail the batch that it joins.
@@ -137,7 +168,13 @@ impl SyncRequest {
         faults.into_result()?;
         for finished in &mut self.finished {
             finished.error = finished.error.take().map(|error| text::clean_head(&error, limits::ERROR_BYTES));
-            finished.log = finished.log.take().map(|log| text::clean_tail(&log, limits::LOG_BYTES));
+            finished.log = finished.log.take().map(|log| crate::Log::read(&log).kept());
+        }
+        #[cfg(feature = "latest")]
+        for reason in
+            self.own_work.iter_mut().flat_map(|it| [&mut it.kept_because, &mut it.not_yet]).flatten()
+        {
+            *reason = text::clean_head(reason.trim_end_matches('.'), limits::ERROR_BYTES);
         }
         Ok(())
     }
@@ -145,26 +182,80 @@ impl SyncRequest {
 
 /// The result of an attempt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(may_grow, non_exhaustive)]
 pub struct FinishedAttempt {
     pub attempt: AttemptId,
     pub outcome: ReportedOutcome,
     /// Required with `succeeded` if the task was given an `output`.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub output: Option<Output>,
     /// Why it did not succeed, in one line.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
-    /// The tail of its standard error.
+    /// Its standard error. The start and the end of a long one are kept.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub log: Option<String>,
     /// With `input_lost`, what could not be fetched.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub lost_input: Option<PartitionCopy>,
+    /// With `failed`: the cause may lie with this executor, so another is to try before the failure counts.
+    #[cfg(feature = "latest")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub try_elsewhere: bool,
+    /// How long it took. Tasks are only sent ahead once some are known to be short.
+    #[cfg(feature = "latest")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ran_ms: Option<u64>,
+    /// With `failed`, what it had written to standard output.
+    #[cfg(feature = "latest")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed_output: Option<FailedOutput>,
+}
+
+/// The start of a failed attempt's standard output.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(may_grow, non_exhaustive)]
+pub struct FailedOutput {
+    /// The first 64 KiB are kept.
+    pub base64: String,
+    /// The length of the whole.
+    pub bytes: u64,
+}
+
+impl FailedOutput {
+    pub fn new(start: &[u8], bytes: u64) -> Self {
+        Self { base64: BASE64_STANDARD.encode(&start[..start.len().min(limits::FAILED_OUTPUT_BYTES)]), bytes }
+    }
+
+    /// What is kept, and the length of the whole. `None` if it is malformed.
+    pub fn kept(&self) -> Option<(Vec<u8>, u64)> {
+        let mut start = BASE64_STANDARD.decode(&self.base64).ok()?;
+        let bytes = self.bytes.clamp(start.len() as u64, limits::PARTITION_BYTES);
+        start.truncate(limits::FAILED_OUTPUT_BYTES);
+        Some((start, bytes))
+    }
 }
 
 impl FinishedAttempt {
     pub fn new(attempt: AttemptId, outcome: ReportedOutcome) -> Self {
-        Self { attempt, outcome, output: None, error: None, log: None, lost_input: None }
+        Self {
+            attempt,
+            outcome,
+            output: None,
+            error: None,
+            log: None,
+            lost_input: None,
+            #[cfg(feature = "latest")]
+            try_elsewhere: false,
+            #[cfg(feature = "latest")]
+            ran_ms: None,
+            #[cfg(feature = "latest")]
+            failed_output: None,
+        }
     }
 }
 
-text_enum! {
+wire_enum! {
     /// How an executor says that an attempt ended.
     ReportedOutcome {
         Succeeded = "succeeded",
@@ -176,13 +267,16 @@ text_enum! {
 
 /// The partition that an attempt wrote.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(may_grow, non_exhaustive)]
 pub struct Output {
     pub bytes: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub sha256: Option<Checksum>,
 }
 
 /// A partition's bytes on one executor.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(may_grow, non_exhaustive)]
 pub struct PartitionCopy {
     /// Plain text, so that an entry with a bad id can be rejected alone.
     pub dataset: String,
@@ -199,6 +293,7 @@ pub struct PartitionCopy {
 
 /// A copy and where to fetch it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(may_grow, non_exhaustive)]
 pub struct Source {
     pub dataset: DatasetId,
     pub index: u32,
@@ -212,9 +307,55 @@ pub struct Source {
     pub url: String,
     /// The bearer token for `url`.
     pub key: String,
+    /// Where else the same bytes are, should `url` fail.
+    #[cfg(feature = "latest")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_holders: Vec<OtherHolder>,
+    /// A faster way to the same bytes than `url`, which then leads through the server.
+    #[cfg(feature = "latest")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub presigned: Option<Presigned>,
+    /// Of an input, the stage that made it.
+    #[cfg(feature = "latest")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stage: Option<String>,
+    /// Of an input that its own job made, the item of that task.
+    #[cfg(feature = "latest")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub item: Option<String>,
+}
+
+/// An object in a store that has the bytes of a source, perhaps among others.
+#[cfg(feature = "latest")]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(may_grow, non_exhaustive)]
+pub struct Presigned {
+    /// Ask for a range of it, and send no bearer token.
+    pub url: String,
+    /// Where the source's bytes begin.
+    pub offset: u64,
+}
+
+/// A further place that has the bytes of a source.
+#[cfg(feature = "latest")]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(may_grow, non_exhaustive)]
+pub struct OtherHolder {
+    pub url: String,
+    pub key: String,
 }
 
 impl Source {
+    /// The same copy at each of its holders, the best first.
+    #[cfg(feature = "latest")]
+    pub fn at_each_holder(mut self) -> Vec<Self> {
+        let others = std::mem::take(&mut self.other_holders).into_iter();
+        let direct = self.presigned.is_some().then(|| self.clone());
+        self.presigned = None;
+        let others = others.map(|OtherHolder { url, key }| Self { url, key, ..self.clone() });
+        direct.into_iter().chain([self.clone()]).chain(others).collect()
+    }
+
     pub fn copy(&self) -> PartitionCopy {
         let Self { index, total, version, bytes, sha256, .. } = *self;
         PartitionCopy { dataset: self.dataset.to_string(), index, total, version, bytes: Some(bytes), sha256 }
@@ -223,6 +364,7 @@ impl Source {
 
 /// What an executor is to do. Derived from state each time, so a lost answer heals by itself.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(may_grow, non_exhaustive)]
 pub struct SyncAnswer {
     pub state: SyncState,
     /// Attempts to begin. One is sent again until a sync lists it.
@@ -237,9 +379,22 @@ pub struct SyncAnswer {
     pub rejected: Vec<RejectedCopy>,
     /// Whether the next sync should have an `inventory`.
     pub send_inventory: bool,
+    /// Attempts to keep in this order. When an attempt succeeds, begin the next of the same job and stage in its place.
+    #[cfg(feature = "latest")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ahead: Vec<Assignment>,
+    /// Report each as `returned` unless it has begun, even if it never arrived.
+    #[cfg(feature = "latest")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub recall: Vec<AttemptId>,
+    /// For one that sends `own_work`: its drain was asked for, and is forced at a deadline. The keeper's own drains
+    /// can wait.
+    #[cfg(feature = "latest")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_drain_urgent: bool,
 }
 
-text_enum! {
+wire_enum! {
     /// What an executor is told about itself. `stopping` means exit now.
     SyncState {
         Active = "active",
@@ -250,13 +405,14 @@ text_enum! {
 
 /// An attempt to run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(may_grow, non_exhaustive)]
 pub struct Assignment {
     pub attempt: AttemptId,
     pub job: JobId,
     pub stage: String,
     /// The task's place in its stage, from 0.
     pub index: u32,
-    /// Null unless the stage has `items`.
+    /// Null unless the stage has `items`, or reads `each` partition of one that has.
     #[schema(required)]
     pub item: Option<String>,
     /// With its placeholders replaced.
@@ -278,10 +434,23 @@ pub struct Assignment {
     /// The partition to write, whose version is `attempt`; null if none is kept.
     #[schema(required)]
     pub output: Option<OutputTarget>,
+    /// Exit codes that are a success, besides 0.
+    #[cfg(feature = "latest")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ok_exit_codes: Vec<u32>,
+    /// A tar archive to unpack for it. `GET /datasets/{id}/source` says where that is.
+    #[cfg(feature = "latest")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub files: Option<DatasetId>,
+    /// Its command speaks the worker protocol, and is kept for the next task.
+    #[cfg(feature = "latest")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub worker: bool,
 }
 
 /// The partition that an attempt is to write.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(may_grow, non_exhaustive)]
 pub struct OutputTarget {
     pub dataset: DatasetId,
     pub index: u32,
@@ -291,6 +460,7 @@ pub struct OutputTarget {
 
 /// An entry of a report that was not accepted. The rest of the sync holds.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(may_grow, non_exhaustive)]
 pub struct RejectedCopy {
     pub dataset: String,
     pub index: u32,

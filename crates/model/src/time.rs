@@ -4,6 +4,7 @@ use std::{fmt, ops, str::FromStr};
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 use utoipa::ToSchema;
 
 /// An instant, written in RFC 3339 in UTC.
@@ -12,6 +13,12 @@ use utoipa::ToSchema;
 pub struct Time(pub Timestamp);
 
 impl Time {
+    /// Deadlines go by the database's clock instead.
+    #[doc(hidden)]
+    pub fn by_own_clock() -> Self {
+        Self(jiff::Timestamp::now())
+    }
+
     pub const EPOCH: Self = Self(Timestamp::UNIX_EPOCH);
 
     /// The latest multiple of `step` since the epoch that is not after this.
@@ -77,7 +84,9 @@ const _: () = {
 };
 
 /// A length of time in whole milliseconds, written like `1h 30min`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, SerializeDisplay, DeserializeFromStr,
+)]
 pub struct Duration(u64);
 
 impl Duration {
@@ -155,7 +164,7 @@ impl fmt::Display for Duration {
     }
 }
 
-text_json!(
+text_schema!(
     Duration,
     format = "time-span",
     example = "30s",
@@ -163,7 +172,7 @@ text_json!(
 );
 
 /// A duration, or `never`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
 pub enum Lifetime {
     For(Duration),
     Never,
@@ -201,7 +210,7 @@ impl fmt::Display for Lifetime {
 }
 
 text_column!(Lifetime);
-text_json!(Lifetime, format = "time-span-or-never", example = "5min", "A duration with units, or `never`.");
+text_schema!(Lifetime, format = "time-span-or-never", example = "5min", "A duration with units, or `never`.");
 
 #[cfg(test)]
 mod tests {

@@ -5,7 +5,7 @@ use utoipa::ToSchema;
 
 use crate::{Document, Faults, Time, TokenId, check_name, limits};
 
-text_enum! {
+wire_enum! {
     /// What a token may do.
     Role {
         /// Everything.
@@ -18,6 +18,8 @@ text_enum! {
         Viewer = "viewer",
         /// Register executors in its groups.
         Executor = "executor",
+        /// See state, commands, items, logs and data, but not the values of an environment. It changes nothing.
+        Reader = "reader" if feature = "latest",
     }
 }
 
@@ -29,7 +31,8 @@ pub struct TokenSpec {
     /// Shown as the actor of what is done with it.
     pub name: String,
     pub role: Role,
-    /// Required for a client or an executor. A viewer without them sees every group.
+    /// Required for a client or an executor. A viewer or a reader without them sees every group.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub groups: Option<Vec<String>>,
 }
 
@@ -63,6 +66,7 @@ impl Document for TokenSpec {
 
 /// A token, without its secret.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(may_grow, non_exhaustive)]
 pub struct Token {
     pub id: TokenId,
     pub name: String,
@@ -74,8 +78,13 @@ pub struct Token {
 
 /// A new token. Its secret is shown this once.
 #[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(may_grow, non_exhaustive)]
 pub struct NewToken {
     pub id: TokenId,
     /// The secret, for `Authorization: Bearer`.
     pub token: String,
+    /// What looks like a slip: a name that is taken, or a group that does not exist.
+    #[cfg(feature = "latest")]
+    #[serde(default)]
+    pub warnings: Vec<String>,
 }

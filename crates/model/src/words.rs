@@ -23,15 +23,108 @@ pub fn count(amount: impl Display, noun: &str) -> String {
     }
 }
 
-/// `3 min ago` or `in 2 h`, in the largest unit that fits.
+/// `3 min ago`, or `in 2 h 10 min`. A deadline gets a second unit, since cutting it short would mislead.
 pub fn relative(time: Time, now: Time) -> String {
-    let seconds = now.since(time).max(time.since(now)).as_millis() / 1000;
-    match UNITS.into_iter().find(|(_, length)| seconds >= *length) {
-        None if time < now => "just now".to_owned(),
-        None => "now".to_owned(),
-        Some((unit, length)) if time < now => format!("{} {unit} ago", seconds / length),
-        Some((unit, length)) => format!("in {} {unit}", seconds / length),
+    let millis = now.since(time).max(time.since(now)).as_millis();
+    let Some(position) = UNITS.iter().position(|(_, length)| millis / 1000 >= *length) else {
+        return if time < now { "just now" } else { "now" }.to_owned();
+    };
+    if time < now {
+        let (unit, length) = UNITS[position];
+        return format!("{} {unit} ago", millis / 1000 / length);
     }
+    let step = 1000 * UNITS.get(position + 1).map_or(1, |(_, length)| *length);
+    format!("in {}", span(Duration::from_millis((millis + step / 2) / step * step)))
+}
+
+/// Completes "it goes …".
+#[cfg(feature = "latest")]
+pub fn goes(retention: &crate::Retention, now: Time) -> String {
+    use crate::RetentionRule::*;
+    match (retention.rule, retention.expires_at, retention.ttl) {
+        (Completion, Some(time), _) => {
+            format!("{} unless it gains a partition", relative(time.max(now), now))
+        }
+        (_, Some(time), _) => relative(time.max(now), now),
+        (JobEnd, _, Some(ttl)) => format!("{} after its job ends", span(ttl)),
+        (Consumption, ..) => "once later stages have read it".to_owned(),
+        (Requested, ..) => "as asked, once nothing uses it".to_owned(),
+        (Due, ..) => "once nothing uses it".to_owned(),
+        (Release, ..) => "when released".to_owned(),
+        (other, ..) => format!("by the rule {other}"),
+    }
+}
+
+/// A dataset's state. One that its job has left unfinished will never fill.
+#[cfg(feature = "latest")]
+pub fn dataset_state(dataset: &crate::Dataset) -> &'static str {
+    let has_ended = dataset.job_state.is_some_and(|state| state != crate::JobState::Running);
+    if has_ended
+        && (dataset.state == crate::DatasetState::Filling || (dataset.is_partial && dataset.is_complete))
+    {
+        "partial"
+    } else {
+        dataset.state.as_str()
+    }
+}
+
+/// A job's state. One that has succeeded in part is never called a success.
+#[cfg(feature = "latest")]
+pub fn job_state(job: &crate::Job) -> &'static str {
+    if job.is_partial { "partial" } else { job.state.as_str() }
+}
+
+/// Completes "its result is partial: …".
+#[cfg(feature = "latest")]
+pub fn what_is_missing(job: &crate::Job) -> String {
+    let parts = job.stages.iter().filter_map(|stage| {
+        let (tasks, name) = (count(stage.tasks.total, "task"), &stage.name);
+        Some(match (stage.tasks.failed, stage.skipped) {
+            (0, 0) => return None,
+            (failed, 0) => format!("{} of {tasks} of stage {name} failed", number(failed)),
+            (0, skipped) => format!("stage {name} skipped {} of {tasks}", number(skipped)),
+            (failed, skipped) => format!(
+                "{} of {tasks} of stage {name} failed, and it skipped {}",
+                number(failed),
+                number(skipped)
+            ),
+        })
+    });
+    match Vec::from_iter(parts).join("; ") {
+        none if none.is_empty() => "it was made from a partial result".to_owned(),
+        parts => parts,
+    }
+}
+
+/// What has become of a result, by the reason for its release.
+pub fn gone(reason: &str) -> &'static str {
+    match reason {
+        "corrupted" => "lost",
+        "expired" => "expired",
+        _ => "released",
+    }
+}
+
+/// `10 for the end of the pause, 2 for an input`.
+#[cfg(feature = "latest")]
+pub fn waiting(all: &[crate::WaitingTasks]) -> String {
+    use crate::WaitReason::*;
+    let parts = all.iter().map(|crate::WaitingTasks { reason, tasks }| {
+        let what = match reason {
+            Slot => "a slot",
+            RetryDelay => "a retry's delay",
+            MaxRunning => "their job's max_running",
+            Paused => "the end of the pause",
+            Input => "an input",
+            Disk => "room on a disk",
+            Cancelling => "their job's cancellation",
+            Items => "more items",
+            Store => "the store",
+            Unknown(word) => word.as_str(),
+        };
+        format!("{} for {what}", number(tasks))
+    });
+    Vec::from_iter(parts).join(", ")
 }
 
 /// `850 ms`, `12 s` or `4 min 10 s`: the largest unit that fits, and the next.
@@ -82,5 +175,14 @@ mod tests {
         );
         let spans = [850, 12_900, 60_000, 250_000, 90_061_000].map(|ms| span(Duration::from_millis(ms)));
         assert_eq!(spans, ["850 ms", "12 s", "1 min", "4 min 10 s", "1 d 1 h"]);
+    }
+
+    #[test]
+    fn a_deadline_is_not_cut_short() {
+        let after = |seconds| relative(Time::EPOCH + Duration::from_secs(seconds), Time::EPOCH);
+        assert_eq!(
+            [172_799, 133_200, 3599, 59].map(after),
+            ["in 2 d", "in 1 d 13 h", "in 59 min 59 s", "in 59 s"]
+        );
     }
 }

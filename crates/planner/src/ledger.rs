@@ -3,295 +3,189 @@
 //! A transaction is [`Ledger::begin`], any number of requests, then [`Ledger::finish`]. A request
 //! that is refused changes nothing. The ledger is exactly its [`Records`]: loading what was saved
 //! gives the same ledger, so a server may keep it between transactions or drop it at any time.
+//!
+//! It gives each request to the owner whose business it is, and passes on the facts that come back.
+//!
+//! [`Records`]: slackwater_records::Records
 
-mod assign;
-mod attempts;
-mod copies;
-mod drains;
-mod executors;
-mod group;
-mod hand_off;
-mod holds;
-mod jobs;
-mod keeper;
-mod metering;
-mod orders;
-mod pods;
-mod release;
-mod replay;
-mod reports;
-mod retry;
-mod state;
-mod submit;
+mod forecast;
+mod relay;
+mod requests;
+mod round;
+mod rows;
+mod storing;
 mod sync;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-pub use orders::{Orders, Start};
-pub use reports::KnownDatasets;
 use slackwater_model::{
-    DatasetId, DatasetState, Duration, ExecutorId, ExecutorState, GroupSettings, JobId, JobState,
-    SyncRequest, Time,
-    records::{Changes, ExecutorRecord, GroupRecord, HoldRecord, HostId, JobRecords, NewEvent, Records},
+    AttemptId, DrainForecast, Duration, ExecutorId, GroupSettings, Problem, SyncRequest, Time,
 };
-use state::{Dataset, Executor, Job, Stage, Tracked};
-pub use submit::{Idempotency, Submission};
+use slackwater_records::{Changes, ExecutorRecord, GroupRecord};
+pub use storing::WriteFault;
 pub use sync::Receipt;
-use uuid::Uuid;
 
-/// The actor of events that the control plane causes by itself.
-pub const KEEPER: &str = "keeper";
-/// The actor of events that an executor causes.
-pub const EXECUTOR: &str = "executor";
+use crate::{
+    catalog::Catalog,
+    facts::{Fact, Facts},
+    fleet::Fleet,
+    group::{Group, Shift},
+    jobs::Jobs,
+    view::{DataCheck, Orders, Placement, View},
+};
 
-/// Changes are given a round this soon, which bounds what rounds cost under a stream of syncs.
-const ROUND_SPACING: Duration = Duration::from_millis(25);
-
-/// The server that runs a transaction.
-#[derive(Clone, Copy, Debug)]
-pub struct Server {
-    pub host: HostId,
-    pub heartbeat_timeout: Duration,
-}
-
-impl Server {
-    pub fn heartbeat_interval(&self) -> Duration {
-        heartbeat_interval(self.heartbeat_timeout)
-    }
-}
-
-/// Five syncs in a row may be lost before an executor is.
-fn heartbeat_interval(timeout: Duration) -> Duration {
-    timeout / 6
-}
+/// A round that is later than this shows that the group could not be served.
+const OUTAGE_FROM: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug)]
 pub struct Ledger {
-    server: Server,
-    group: GroupRecord,
-    settings: GroupSettings,
-    executors: Tracked<ExecutorId, Executor>,
-    jobs: Tracked<JobId, Job>,
-    datasets: Tracked<DatasetId, Dataset>,
-    /// Which jobs have a dataset other than their own as an input.
-    outside_readers: BTreeSet<(DatasetId, JobId)>,
-
-    // The rest lasts for one transaction.
-    now: Time,
-    next_id: u64,
+    group: Group,
+    fleet: Fleet,
+    jobs: Jobs,
+    catalog: Catalog,
+    /// What this transaction adds to history. The owners' rows join it at the end.
     changes: Changes,
-    /// Jobs in which something happened that may open a stage, call for a remake or end the job.
-    unsettled: BTreeSet<JobId>,
-    /// Something happened that the keeper should see, as opposed to a mere heartbeat.
-    is_stirred: bool,
-    /// More syncs wait than this transaction has taken, so an executor that seems silent may not be.
-    is_behind: bool,
+    /// The least time from one round to the next that a change may ask for.
+    round_spacing: Duration,
 }
 
 impl Ledger {
-    pub fn load(records: Records, server: Server) -> Self {
-        let executors = records.executors.into_iter().map(|record| (record.id, Executor::new(record)));
-        let mut ledger = Self {
-            server,
-            settings: records.group.spec.effective(),
-            now: records.group.served_at,
-            group: records.group,
-            executors: Tracked::new(executors.collect()),
-            jobs: Tracked::new(BTreeMap::new()),
-            datasets: Tracked::new(BTreeMap::new()),
-            outside_readers: BTreeSet::new(),
-            next_id: 0,
-            changes: Changes::default(),
-            unsettled: BTreeSet::new(),
-            is_stirred: false,
-            is_behind: false,
-        };
-        ledger.recall(records.jobs);
-        for attempt in records.attempts {
-            ledger.executors.edit(&attempt.executor).attempts.insert(attempt.id, attempt);
-        }
-        for (key, copy) in records.copies {
-            ledger.index_copy(&key, copy);
-        }
-        for ((dataset, index), release) in records.released_partitions {
-            ledger.datasets.edit(&dataset).set_partition_release(index, Some(release));
-        }
-        for HoldRecord { dataset, hold } in records.holds {
-            ledger.datasets.edit(&dataset).holds.insert(hold.id, hold);
-        }
-        // Loading is no change.
-        ledger.executors.take_changed();
-        ledger.jobs.take_changed();
-        ledger.datasets.take_changed();
-        ledger
-    }
-
-    /// Adds the jobs and datasets that the ledger does not hold. What has ended is let go again
-    /// when the transaction finishes.
-    pub fn recall(&mut self, records: JobRecords) {
-        let unknown = records.jobs.into_iter().filter(|record| !self.jobs.contains_key(&record.id));
-        let mut jobs: BTreeMap<_, _> = unknown.map(|record| (record.id, Job::new(record))).collect();
-        for stage in records.stages {
-            jobs.entry(stage.job)
-                .and_modify(|job| job.stages.push(Stage::new(stage.definition, stage.progress)));
-        }
-        for (key, task) in records.tasks {
-            jobs.entry(key.job).and_modify(|job| {
-                job.stages[key.stage as usize].set_task(key.index, Some(task));
-            });
-        }
-        jobs.into_values().for_each(|job| self.add_job(job));
-        for record in records.datasets {
-            if !self.datasets.contains_key(&record.id) {
-                self.datasets.insert(record.id.clone(), Dataset::new(record));
-            }
-        }
-    }
-
-    fn add_job(&mut self, job: Job) {
-        self.outside_readers.extend(job.outside_inputs().map(|dataset| (dataset.clone(), job.record.id)));
-        self.jobs.insert(job.record.id, job);
-    }
-
     /// Starts a transaction at `now`. `entropy` makes its ids unique.
     pub fn begin(&mut self, now: Time, entropy: u64) {
-        (self.now, self.next_id, self.is_stirred, self.is_behind) = (now, entropy >> 4, false, false);
-        self.forgive_outage();
+        self.group.begin(now, entropy);
+        self.fleet.begin(now);
+        self.jobs.begin(now);
+        self.catalog.begin(now);
+        self.follow_clock();
     }
 
     /// Ends a transaction: gives tasks to the `listening` executors, runs a round if one is due, and
     /// returns what must be saved along with [`Ledger::group`], or `None` if nothing changed.
     ///
-    /// `listening` holds the syncs that are waiting for an answer.
-    pub fn finish(&mut self, listening: &BTreeMap<ExecutorId, &SyncRequest>) -> Option<Changes> {
-        let is_round_due = self.now >= self.group.next_round_at;
+    /// `listening` are the syncs that wait for an answer. They are only looked at if a task could start.
+    pub fn finish<'a>(
+        &mut self,
+        listening: impl Iterator<Item = (ExecutorId, &'a SyncRequest)>,
+    ) -> Option<Changes> {
+        let is_round_due = self.group.now >= self.group.record.next_round_at;
         if is_round_due {
             self.expire();
         }
+        self.jobs.note_time();
         self.settle_jobs();
         self.assign(listening);
+        self.send_ahead();
         if is_round_due {
             self.run_round();
-        } else if self.is_stirred {
-            let last = self.group.last_round_at.unwrap_or(self.now);
-            self.group.next_round_at = self.group.next_round_at.min((last + ROUND_SPACING).max(self.now));
         }
-        let has_changes =
-            self.executors.has_changes() || self.jobs.has_changes() || self.datasets.has_changes();
-        if !is_round_due && !self.is_stirred && !has_changes {
+        self.jobs.note_waits(|id| self.catalog.live(id).is_some_and(|it| self.group.must_store(it)));
+        let changes = self.take_changes();
+        if changes.needs_round && !is_round_due {
+            self.ask_for_round(
+                self.group.record.last_round_at.unwrap_or(self.group.now) + self.round_spacing,
+            );
+        }
+        if !is_round_due && !changes.needs_round && changes.rows() == 0 {
             return None;
         }
-        self.group.served_at = self.now;
-        Some(self.take_changes())
+        self.group.note_commit();
+        Some(changes)
+    }
+
+    /// Keeps deadlines true when time is not. A clock that is set forward looks like an outage, and is forgiven like one.
+    fn follow_clock(&mut self) {
+        let (now, GroupRecord { served_at, next_round_at, .. }) = (self.group.now, &self.group.record);
+        if now < *served_at {
+            let step = served_at.since(now);
+            let shift: Shift = &|time| time - step;
+            self.move_deadlines(shift);
+            // These only make something wait, so an outage may use them up.
+            self.group.move_back_offs(shift);
+            self.fleet.move_back_offs(shift);
+            self.jobs.move_back_offs(shift);
+            self.pass_on(Facts::of(Fact::Due(now)));
+        } else if now > *next_round_at + OUTAGE_FROM.min(self.group.server.heartbeat_interval()) {
+            let gap = now.since(*served_at);
+            self.move_deadlines(&|time| time + gap);
+        }
+    }
+
+    /// Everything that costs a task or data when it runs out.
+    fn move_deadlines(&mut self, shift: Shift) {
+        self.fleet.move_deadlines(shift);
+        self.jobs.move_deadlines(shift);
+        self.apply(|it| it.catalog.move_deadlines(shift));
+    }
+
+    fn settle_jobs(&mut self) {
+        while let Some(id) = self.jobs.next_to_settle() {
+            self.apply(|it| it.jobs.advance(&it.catalog, id));
+            let is_in_doubt = self.jobs.job(id).is_settled()
+                && (self.awaits_store(id) || self.view().has_result_in_doubt(id));
+            self.apply(|it| it.jobs.end_if_over(&it.group, id, is_in_doubt));
+        }
+    }
+
+    fn assign<'a>(&mut self, listening: impl Iterator<Item = (ExecutorId, &'a SyncRequest)>) {
+        let Some(mut offers) = self.view().offers(listening) else { return };
+        while let Some(Placement { task, ready, executor }) = self.view().next_placement(&mut offers) {
+            self.apply(|it| it.jobs.open_attempt(AttemptId(it.group.new_id()), task, ready, executor));
+        }
+        for (job, error) in offers.unfit {
+            self.jobs.fail_job(job, error);
+            self.settle_jobs();
+        }
+    }
+
+    fn send_ahead(&mut self) {
+        for (target, pace) in self.jobs.take_paces() {
+            if let most @ 1.. = self.view().room_ahead(target, pace) {
+                self.apply(|it| it.jobs.send_ahead(target, most, || AttemptId(it.group.new_id())));
+            }
+        }
+    }
+
+    fn view(&self) -> View<'_> {
+        View { group: &self.group, fleet: &self.fleet, jobs: &self.jobs, catalog: &self.catalog }
     }
 
     pub fn group(&self) -> &GroupRecord {
-        &self.group
+        &self.group.record
     }
 
     pub fn settings(&self) -> &GroupSettings {
-        &self.settings
+        &self.group.settings
     }
 
     pub fn now(&self) -> Time {
-        self.now
-    }
-
-    /// Whether the last transaction did more than note heartbeats.
-    pub fn is_stirred(&self) -> bool {
-        self.is_stirred
-    }
-
-    /// Without any, it does not matter who is listening.
-    pub fn has_jobs(&self) -> bool {
-        !self.jobs.is_empty()
+        self.group.now
     }
 
     /// The executors that are not gone, oldest first.
     pub fn executors(&self) -> impl Iterator<Item = &ExecutorRecord> {
-        self.executors.values().map(|executor| &executor.record)
+        self.fleet.iter()
+    }
+
+    pub fn executor(&self, id: ExecutorId) -> Option<&ExecutorRecord> {
+        self.fleet.get(id)
     }
 
     /// Whether the group is deleted and nothing is left to do for it.
     pub fn is_over(&self) -> bool {
-        self.group.deleted_at.is_some() && self.executors.is_empty()
+        self.group.record.deleted_at.is_some() && self.fleet.is_empty() && !self.catalog.has_objects()
     }
 
-    /// Collects the changed rows, and lets go of what has become history.
-    fn take_changes(&mut self) -> Changes {
-        let mut changes = std::mem::take(&mut self.changes);
-        let closed: BTreeSet<_> = changes.closed.iter().map(|closed| closed.attempt.id).collect();
-        changes.opened.retain(|attempt| !closed.contains(&attempt.id));
-        for id in self.executors.take_changed() {
-            let record = self.executors[&id].current_record();
-            if record.state == ExecutorState::Gone {
-                self.executors.forget(&id);
-            }
-            changes.executors.push(record);
-        }
-        for id in self.jobs.take_changed() {
-            let job = self.jobs.untracked_mut(&id);
-            for (position, stage) in (0..).zip(&mut job.stages) {
-                let progress = stage.progress;
-                if std::mem::replace(&mut stage.saved_progress, progress) != progress {
-                    changes.stages.push((id, position, progress));
-                }
-            }
-            if std::mem::take(&mut job.is_record_changed) {
-                changes.jobs.push(job.record.clone());
-            }
-            if job.record.state != JobState::Running {
-                for dataset in job.outside_inputs() {
-                    self.outside_readers.remove(&(dataset.clone(), id));
-                }
-                self.jobs.forget(&id);
-            }
-        }
-        for id in self.datasets.take_changed() {
-            let record = self.datasets[&id].current_record();
-            // A running job may need its released datasets again, to remake what it loses.
-            if record.state == DatasetState::Released
-                && !record.job.is_some_and(|job| self.jobs.contains_key(&job))
-            {
-                self.datasets.forget(&id);
-            }
-            changes.datasets.push(record);
-        }
-        changes
+    /// The answer to a sync that has been applied.
+    pub fn orders(&self, id: ExecutorId, sync: &SyncRequest) -> Result<Orders, Problem> {
+        self.view().orders(id, sync)
     }
 
-    /// A version 7 UUID from the group's clock, so that ids sort by age on every replica.
-    fn new_id(&mut self) -> Uuid {
-        self.next_id += 1;
-        let micros = u128::try_from(self.now.0.as_microsecond()).unwrap_or(0);
-        let (version, variant) = (7 << 76, 2 << 62);
-        Uuid::from_u128(
-            (micros / 1000) << 80 | version | (micros % 1000) << 64 | variant | u128::from(self.next_id),
-        )
+    pub fn due_data_checks(&self) -> impl Iterator<Item = DataCheck> {
+        self.view().due_data_checks()
     }
 
-    fn record(&mut self, event: NewEvent) {
-        self.is_stirred = true;
-        self.changes.events.push(event);
-    }
-
-    /// Makes this transaction end with a round, so that a person sees a request's effect at once.
-    fn round_now(&mut self) {
-        self.is_stirred = true;
-        self.group.next_round_at = self.group.next_round_at.min(self.now);
-    }
-}
-
-#[cfg(test)]
-impl Ledger {
-    /// Everything that must be the same after saving and loading.
-    pub(crate) fn lasting_state(mut self) -> String {
-        for id in self.executors.keys_where(|_| true) {
-            self.executors.untracked_mut(&id).record = self.executors[&id].current_record();
-        }
-        for id in self.datasets.keys_where(|_| true) {
-            self.datasets.untracked_mut(&id).record = self.datasets[&id].current_record();
-        }
-        format!("{:?}", (self.group, self.executors, self.jobs, self.datasets, self.outside_readers))
+    /// What draining these executors together would come to.
+    pub fn forecast_drains(&self, leaving: &BTreeSet<ExecutorId>) -> Vec<DrainForecast> {
+        self.view().forecast_drains(leaving)
     }
 }

@@ -5,13 +5,13 @@ mod explain;
 mod grow;
 mod peers;
 mod shrink;
+mod way_out;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use slackwater_model::{
-    AllocationPolicy, ExecutorId, ExecutorState, Origin, Time,
-    records::{DrainCause, GoneReason, KeeperMemory},
-};
+use grow::Growth;
+use slackwater_model::{AllocationPolicy, ExecutorId, ExecutorState, Origin, OwnWork, StoreName, Time};
+use slackwater_records::{DrainCause, GoneReason, KeeperMemory};
 
 /// What a round knows about a group.
 #[derive(Clone, Debug, Default)]
@@ -20,6 +20,10 @@ pub struct Snapshot {
     pub executors: Vec<ExecutorView>,
     /// Ready tasks that more slots could really run.
     pub backlog: u64,
+    /// Slots that are wanted from outside, beyond those that executors use for their own work.
+    pub unmet_demand: u64,
+    /// Nobody knows what is wanted from outside.
+    pub is_demand_stale: bool,
     pub is_paused: bool,
     /// What `backlog` would be if the group were not paused.
     pub paused_backlog: u64,
@@ -27,6 +31,17 @@ pub struct Snapshot {
     pub moves_idle_data: bool,
     /// A running job has a stage that has not opened yet.
     pub has_stages_to_come: bool,
+    pub store: Option<StoreView>,
+}
+
+/// What a round knows about the group's object store.
+#[derive(Clone, Copy, Debug)]
+pub struct StoreView {
+    pub name: StoreName,
+    /// In bytes a second.
+    pub speed: u64,
+    /// The last write to it failed.
+    pub fails: bool,
 }
 
 /// What a round knows about an executor.
@@ -36,14 +51,21 @@ pub struct ExecutorView {
     pub state: ExecutorState,
     pub origin: Origin,
     pub slots: u32,
+    /// With the slots of its own work.
     pub running: u32,
+    pub own_work: Option<OwnWork>,
     pub last_busy_at: Time,
     pub drain: Option<Drain>,
-    /// It was launched under a launcher spec that has changed since.
+    /// The launcher or the slots per executor have changed since it was launched.
     pub is_outdated: bool,
     pub is_short_of_disk: bool,
+    /// Since when it has had a problem for which it gets no tasks.
+    pub set_aside_since: Option<Time>,
+    /// Those that no store has.
     pub live_partitions: u64,
     pub live_bytes: u64,
+    /// When those will all have expired, if that is known.
+    pub data_expires_at: Option<Time>,
     /// While it drains, its live partitions that no active executor has.
     pub last_copies: u64,
     /// The size of those last copies that could be moved but have nowhere to go yet, if there are any.
@@ -63,17 +85,32 @@ impl ExecutorView {
             origin: Origin::Launched,
             slots,
             running: 0,
+            own_work: None,
             last_busy_at,
             drain: None,
             is_outdated: false,
             is_short_of_disk: false,
+            set_aside_since: None,
             live_partitions: 0,
             live_bytes: 0,
+            data_expires_at: None,
             last_copies: 0,
             unplaced_bytes: None,
             serves_data: true,
             room_bytes: Some(u64::MAX),
         }
+    }
+
+    fn is_usable(&self) -> bool {
+        !self.is_short_of_disk && self.set_aside_since.is_none()
+    }
+
+    fn kept_because(&self) -> Option<&str> {
+        self.own_work.as_ref()?.kept_because.as_deref()
+    }
+
+    fn can_stay(&self) -> bool {
+        !self.own_work.as_ref().is_some_and(OwnWork::must_go)
     }
 
     fn counts_as_capacity(&self) -> bool {
@@ -108,6 +145,8 @@ pub struct Plan {
     pub look_again_at: Option<Time>,
     /// Who should take the data of draining executors, the likeliest to stay first.
     pub receivers: Vec<ExecutorId>,
+    /// The idle executors that leave once their data is in the store.
+    pub to_store: BTreeSet<ExecutorId>,
     /// Why the group has its size.
     pub explanation: String,
     /// Why each executor is still there. These hold no countdown, so they rarely need storing again.
@@ -125,8 +164,10 @@ pub fn plan(snapshot: Snapshot, memory: KeeperMemory, policy: &AllocationPolicy,
         let load = round.load();
         let idle = round.observe_idleness();
         let growth = round.scale_up(load).or_else(|| round.launch_peer());
-        if growth.is_none() {
-            round.scale_down(&idle);
+        match growth {
+            None => round.scale_down(&idle),
+            Some(Growth::AtMaximum) => round.replace_one_that_is_set_aside(),
+            Some(_) => {}
         }
         growth
     } else {
@@ -134,6 +175,7 @@ pub fn plan(snapshot: Snapshot, memory: KeeperMemory, policy: &AllocationPolicy,
         None
     };
 
+    round.plan.memory.is_launch_timed = matches!(growth, Some(Growth::WaitsForTimer(_)));
     round.choose_receivers();
     round.explain(growth);
     round.plan
@@ -159,13 +201,13 @@ impl Round<'_> {
         self.sum(|executor| executor.slots)
     }
 
-    /// Capacity less the free slots of executors that are short of disk.
+    /// Capacity less the free slots of executors that are short of disk or set aside.
     fn usable_capacity(&self) -> u64 {
-        self.sum(|executor| if executor.is_short_of_disk { executor.running } else { executor.slots })
+        self.sum(|executor| if executor.is_usable() { executor.slots } else { executor.running })
     }
 
     fn load(&self) -> u64 {
-        self.sum(|executor| executor.running) + self.snapshot.backlog
+        self.sum(|executor| executor.running) + self.snapshot.backlog + self.snapshot.unmet_demand
     }
 
     fn maximum(&self) -> u64 {

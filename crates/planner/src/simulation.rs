@@ -1,16 +1,19 @@
 //! Replaying a workload through the real ledger, in virtual time.
 //!
 //! Only the world around it is modelled: executors boot in a fixed time, tasks take what the workload
-//! says and leave no data, and syncs and stops take no time.
+//! says, results move at a fixed speed, and syncs and stops take no time.
+
+mod data;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use data::Results;
 use slackwater_model::{
-    AttemptId, Duration, ExecutorId, ExecutorState, FinishedAttempt, GroupSpec, JobId, JobSpec, Problem,
-    Registration, ReportedOutcome, StageSpec, SyncRequest, Time, limits,
-    records::{Changes, GroupId, GroupRecord, HostId, Records},
+    AttemptId, Duration, ExecutorId, ExecutorState, FinishedAttempt, GroupSpec, JobId, JobSpec, Output,
+    PackedJob, PackedStage, Problem, Registration, ReportedOutcome, StageSpec, SyncRequest, Time, limits,
     words,
 };
+use slackwater_records::{Changes, GroupId, GroupRecord, HostId, Records};
 use uuid::Uuid;
 
 use crate::{KEEPER, KnownDatasets, Ledger, Server, Submission};
@@ -39,6 +42,7 @@ pub struct Outcome {
     pub slot_ms: u64,
     pub work_ms: u64,
     pub launches: u64,
+    pub stored_bytes: u64,
     /// Each task's time from its job's arrival to its start, shortest first.
     pub waits: Vec<Duration>,
     /// Each lasts until the next. The last is the end.
@@ -58,11 +62,15 @@ enum Event {
     Boots(ExecutorId),
     Finishes(ExecutorId, AttemptId),
     Stops(ExecutorId),
+    Data(data::Event),
 }
 
 struct Simulation<'a> {
     workload: &'a [Arrival],
     boot: Duration,
+    results: Option<Results>,
+    /// When each executor will have sent or received all that it has been told to.
+    busy_until: BTreeMap<ExecutorId, Time>,
     ledger: Ledger,
     registration: Registration,
     agenda: BTreeMap<Time, Vec<Event>>,
@@ -76,7 +84,13 @@ struct Simulation<'a> {
 }
 
 /// Fails if the policy could not run the workload, or the ledger refuses a job.
-pub fn simulate(workload: &[Arrival], mut spec: GroupSpec, boot: Duration) -> Result<Outcome, Problem> {
+/// Without `results`, tasks leave no data.
+pub fn simulate(
+    workload: &[Arrival],
+    mut spec: GroupSpec,
+    boot: Duration,
+    results: Option<Results>,
+) -> Result<Outcome, Problem> {
     spec.paused = None;
     let policy = spec.effective().dynamic_allocation;
     if !policy.enabled {
@@ -92,10 +106,14 @@ pub fn simulate(workload: &[Arrival], mut spec: GroupSpec, boot: Duration) -> Re
     let mut simulation = Simulation {
         workload,
         boot,
+        results,
+        busy_until: BTreeMap::new(),
         ledger: Ledger::load(Records::new(GroupRecord::new(GroupId(0), GROUP, spec, Time::EPOCH)), SERVER),
         registration: Registration {
             group: GROUP.to_owned(),
             slots: policy.executor_parallelism,
+            data_url: results.map(|_| "http://simulated".to_owned()),
+            capabilities: Some(vec![Registration::COPY.to_owned()]),
             ..Registration::default()
         },
         agenda: BTreeMap::new(),
@@ -129,7 +147,7 @@ impl Simulation<'_> {
             for event in self.agenda.remove(&now).unwrap_or_default() {
                 self.apply(event)?;
             }
-            if let Some(changes) = self.ledger.finish(&self.listening) {
+            if let Some(changes) = self.ledger.finish(self.listening.iter().map(|(id, sync)| (*id, *sync))) {
                 self.react(&changes, now);
             }
             self.note_level(now.since(Time::EPOCH));
@@ -149,11 +167,12 @@ impl Simulation<'_> {
             Event::Arrives(position) => {
                 let arrival = &self.workload[position];
                 let mut stage = StageSpec::default();
-                (stage.count, stage.output) = (Some(arrival.tasks), Some(false));
+                (stage.count, stage.output) = (Some(arrival.tasks), Some(self.results.is_some()));
                 let mut spec = JobSpec::new(GROUP, vec![stage]);
                 (spec.priority, spec.max_running) = (Some(arrival.priority), arrival.max_running);
                 let id = JobId(Uuid::from_u128(position as u128));
-                let submission = Submission { id, spec, idempotency: None };
+                let job = PackedJob { spec, stages: vec![PackedStage::default()], fingerprints: Vec::new() };
+                let submission = Submission { id, job, idempotency_key: None };
                 self.ledger.submit(&submission, KEEPER).map_err(|refusal| too_many_jobs(refusal, arrival))?;
                 self.load += u64::from(arrival.tasks);
             }
@@ -162,7 +181,11 @@ impl Simulation<'_> {
                 self.listening.insert(executor, self.poll);
             }
             Event::Finishes(executor, attempt) => {
-                let finished = vec![FinishedAttempt::new(attempt, ReportedOutcome::Succeeded)];
+                let output = self.results.map(|results| Output { bytes: results.bytes, sha256: None });
+                let finished = vec![FinishedAttempt {
+                    output,
+                    ..FinishedAttempt::new(attempt, ReportedOutcome::Succeeded)
+                }];
                 self.ledger.sync(
                     executor,
                     &SyncRequest { finished, ..SyncRequest::default() },
@@ -171,11 +194,15 @@ impl Simulation<'_> {
                 self.load -= 1;
             }
             Event::Stops(executor) => self.ledger.stopped(executor),
+            Event::Data(event) => self.apply_to_data(event)?,
         }
         Ok(())
     }
 
     fn react(&mut self, changes: &Changes, now: Time) {
+        if let Some(results) = self.results {
+            self.react_to_data(results, changes, now);
+        }
         for attempt in &changes.opened {
             let arrival = &self.workload[attempt.task.job.0.as_u128() as usize];
             let duration = arrival.durations[attempt.task.index as usize % arrival.durations.len()];

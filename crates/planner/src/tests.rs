@@ -1,10 +1,13 @@
 mod data_properties;
 mod expiry;
+mod forecasts;
 mod launch_failures;
+mod own_work;
 mod recorded;
 mod scaling_properties;
 mod scaling_rules;
 mod simulation;
+mod steps;
 mod world;
 
 use slackwater_model::{AllocationPolicy, AllocationSpec, Duration, ExecutorId, Time};
@@ -36,7 +39,7 @@ fn drained(plan: &Plan) -> Vec<ExecutorId> {
 }
 
 /// The same cases on every run, so that a failure can be repeated.
-fn seeded(cases: u32) -> proptest::test_runner::Config {
+pub(crate) fn seeded(cases: u32) -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(7420);
     proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
 }

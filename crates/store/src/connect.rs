@@ -1,30 +1,29 @@
 //! Opening the database: reach it, check that it will do, migrate it.
 
-use std::time::Duration;
+mod installation;
+mod pool;
+mod sessions;
 
+pub(crate) use pool::Pool;
+pub(crate) use sessions::Sessions;
 use slackwater_model::Time;
 use sqlx::{
-    ConnectOptions as _, Connection, PgConnection, PgPool,
-    migrate::MigrateError,
-    postgres::{PgConnectOptions, PgPoolOptions},
+    ConnectOptions as _, Connection, PgConnection, migrate::MigrateError, postgres::PgConnectOptions,
 };
 use tokio::time::timeout;
 
 use crate::{
     InTime, Result, Store,
-    error::is_from_a_transaction_pooler,
+    error::{is_for_want_of_time_zones, is_from_a_transaction_pooler, is_starting_up},
     patience::{ANSWER_TIMEOUT, silence},
 };
 
 pub const MIN_POSTGRES_VERSION: u32 = 14;
 pub(crate) const APPLICATION_NAME: &str = "slackwater";
-/// Short, so that an outage is a quick 503 and not a hanging request.
-pub(crate) const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(3);
-/// A connection that has been idle longer may have outlived its server, and is pinged first.
-const TRUSTED_WHILE_IDLE: Duration = Duration::from_millis(500);
-const PING_TIMEOUT: Duration = Duration::from_secs(1);
+/// Without names for its statements, sqlx would prepare one in one of a pooler's sessions and run it in another.
+const PREPARED_STATEMENTS: usize = 100;
 /// Any number will do that nothing else in the database locks.
-const MIGRATION_LOCK: i64 = 7420;
+pub(crate) const MIGRATION_LOCK: i64 = 7420;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
@@ -34,6 +33,8 @@ pub enum ConnectError {
     TooOld(u32),
     #[error("its encoding is {0}")]
     NotUtf8(String),
+    #[error("it does not know the time zone UTC")]
+    NoTimeZones,
     #[error("it is behind a transaction pooler that does not keep prepared statements apart")]
     Pooled,
     #[error("a newer Slackwater has migrated it (to schema version {0})")]
@@ -44,7 +45,11 @@ pub enum ConnectError {
 
 impl From<sqlx::Error> for ConnectError {
     fn from(error: sqlx::Error) -> Self {
-        if is_from_a_transaction_pooler(&error) { Self::Pooled } else { Self::Unreachable(error) }
+        match error {
+            error if is_from_a_transaction_pooler(&error) => Self::Pooled,
+            error if is_for_want_of_time_zones(&error) => Self::NoTimeZones,
+            error => Self::Unreachable(error),
+        }
     }
 }
 
@@ -54,20 +59,25 @@ impl Store {
         options: PgConnectOptions,
         connections: u32,
     ) -> std::result::Result<Self, ConnectError> {
-        // Poolers refuse the setting for floats, and no column is one.
         let options =
-            options.application_name(APPLICATION_NAME).extra_float_digits(None).disable_statement_logging();
+            plain(options).application_name(APPLICATION_NAME).statement_cache_capacity(PREPARED_STATEMENTS);
         // Plain connections first: a pool would retry, and hide the cause behind a timeout. If a pooler
         // gives both the same session, the second finds the first one's statement there.
-        let (mut first, second) = (connect(&options).await?, connect(&options).await?);
+        let (mut first, mut second) = (connect(&options).await?, connect(&options).await?);
+        let sessions = timeout(ANSWER_TIMEOUT, sessions::find_out([&mut first, &mut second]))
+            .await
+            .map_err(|_| silence())??;
         second.close().await?;
         migrate(&mut first).await?;
         first.close().await?;
-        Ok(Self { pool: pool(&options, connections / 2), writers: pool(&options, connections.div_ceil(2)) })
+        Ok(Self {
+            pool: Pool::new(&options, connections / 2, sessions, &[]),
+            writers: Pool::new(&options, connections.div_ceil(2), sessions, pool::WRITER_SETTINGS),
+        })
     }
 
     pub async fn ping(&self) -> Result<()> {
-        answers(&mut *self.writers.acquire().await?).in_time().await.map(drop)
+        pool::answers(&mut *self.writers.acquire().await?).in_time().await.map(drop)
     }
 
     /// Whether a newer Slackwater has migrated the database since this one opened it.
@@ -88,7 +98,12 @@ impl Store {
     }
 }
 
-async fn connect(options: &PgConnectOptions) -> std::result::Result<PgConnection, ConnectError> {
+/// Poolers refuse the setting for floats, and no column is one.
+pub(crate) fn plain(options: PgConnectOptions) -> PgConnectOptions {
+    options.extra_float_digits(None).disable_statement_logging()
+}
+
+pub(crate) async fn connect(options: &PgConnectOptions) -> std::result::Result<PgConnection, ConnectError> {
     let ask = async {
         let mut connection = PgConnection::connect_with(options).await?;
         let server = sqlx::query!(
@@ -109,8 +124,10 @@ async fn connect(options: &PgConnectOptions) -> std::result::Result<PgConnection
 
 /// In one transaction under a lock that ends with it: sqlx's own lasts for a session, which a pooler breaks.
 async fn migrate(connection: &mut PgConnection) -> std::result::Result<(), ConnectError> {
-    let mut transaction =
-        connection.begin_with("BEGIN; SET LOCAL idle_in_transaction_session_timeout = '8s'").await?;
+    // A role's own timeout is meant for the statements of every day.
+    const BEGIN: &str =
+        "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '8s'; SET LOCAL statement_timeout = 0";
+    let mut transaction = connection.begin_with(BEGIN).await?;
     sqlx::query!("SELECT FROM pg_advisory_xact_lock($1)", MIGRATION_LOCK).execute(&mut *transaction).await?;
     // A migration that waited for a table would make every other replica wait behind it.
     sqlx::query!("SET LOCAL lock_timeout = '5s'").execute(&mut *transaction).await?;
@@ -121,46 +138,10 @@ async fn migrate(connection: &mut PgConnection) -> std::result::Result<(), Conne
     Ok(transaction.commit().await?)
 }
 
-pub(crate) fn pool(options: &PgConnectOptions, size: u32) -> PgPool {
-    PgPoolOptions::new()
-        .max_connections(size)
-        .acquire_timeout(ACQUIRE_TIMEOUT)
-        .test_before_acquire(false)
-        .after_connect(|connection, _| Box::pin(make_durable(connection)))
-        .before_acquire(|connection, facts| {
-            Box::pin(async move {
-                if facts.idle_for < TRUSTED_WHILE_IDLE { Ok(true) } else { answers(connection).await }
-            })
-        })
-        // The pool's own ping has no timeout, so a silent connection would keep its place for ever.
-        .after_release(|connection, _| Box::pin(answers(connection)))
-        .connect_lazy_with(options.clone())
-}
-
-/// Where it is off, a crash of Postgres would lose what has been acknowledged.
-async fn make_durable(connection: &mut PgConnection) -> sqlx::Result<()> {
-    let set = sqlx::query!(
-        "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
-    );
-    set.fetch_optional(&mut *connection).await?;
-    answers(connection).await.map(drop)
-}
-
-/// An error makes the pool drop the connection without another word to it. After a failover one may
-/// still lead to the old primary, which answers but cannot write.
-async fn answers(connection: &mut PgConnection) -> sqlx::Result<bool> {
-    let is_writable =
-        sqlx::query_scalar!(r#"SELECT current_setting('transaction_read_only') = 'off' AS "is_writable!""#);
-    match timeout(PING_TIMEOUT, is_writable.fetch_one(connection)).await.map_err(|_| silence())?? {
-        true => Ok(true),
-        false => Err(sqlx::Error::Protocol("the database is read-only".to_owned())),
-    }
-}
-
-/// Whether a server accepts connections with these options.
+/// Whether a server has started. It may yet refuse these options, which no waiting would change.
 pub async fn is_accepting(options: &PgConnectOptions) -> bool {
     match PgConnection::connect_with(options).await {
         Ok(connection) => connection.close().await.is_ok(),
-        Err(_) => false,
+        Err(error) => error.as_database_error().is_some() && !is_starting_up(&error),
     }
 }

@@ -50,6 +50,15 @@ pub(crate) fn is_from_a_transaction_pooler(error: &sqlx::Error) -> bool {
     has_code(error, &["42P05", "26000"])
 }
 
+pub(crate) fn is_starting_up(error: &sqlx::Error) -> bool {
+    has_code(error, &["57P03"])
+}
+
+/// sqlx asks for UTC as it connects, and most builds of Postgres look that up in the system's files.
+pub(crate) fn is_for_want_of_time_zones(error: &sqlx::Error) -> bool {
+    has_code(error, &["22023"]) && error.to_string().contains("TimeZone")
+}
+
 impl Error {
     pub(crate) fn is_lock_timeout(&self) -> bool {
         matches!(self, Self::Unavailable(error) if has_code(error, &["55P03"]))

@@ -1,9 +1,12 @@
 //! Telling other replicas that a group has changed. Only a hint: polling covers for any that is lost.
 
-use slackwater_model::records::GroupId;
+use slackwater_records::GroupId;
 use sqlx::postgres::PgListener;
 
-use crate::{InTime, Result, Store, connect};
+use crate::{
+    InTime, Result, Store,
+    connect::{Pool, Sessions},
+};
 
 const CHANNEL: &str = "slackwater_groups";
 
@@ -35,9 +38,15 @@ impl Store {
         notify.execute(&self.writers).in_time().await.map(drop)
     }
 
+    /// Behind a transaction pooler it would be some session that listens, and not this server.
+    pub fn can_listen(&self) -> bool {
+        self.pool.has_own_sessions()
+    }
+
     /// Over a connection of its own, so that one that stalls takes no place in a pool.
     pub async fn listen_for_hints(&self) -> Result<Hints> {
-        let mut listener = PgListener::connect_with(&connect::pool(&self.pool.connect_options(), 1)).await?;
+        let pool = Pool::new(&self.pool.connect_options(), 1, Sessions::Own, &[]);
+        let mut listener = PgListener::connect_with(&pool).await?;
         listener.eager_reconnect(false);
         listener.listen(CHANNEL).in_time().await?;
         Ok(Hints(listener))

@@ -1,13 +1,15 @@
-//! Every SQL statement, checked at compile time.
+//! Every SQL statement. All but those that save a transaction or a backup are checked at compile time.
 //!
-//! A group's live state is written only through [`LockedGroup`], which loads it and saves what the
-//! planner changed. Everything else here reads, or concerns no group.
+//! A group's live state is written only by a [`Commit`] of what the planner changed. Everything else here reads,
+//! or concerns no group.
 
+pub mod backup;
 mod connect;
 mod error;
 mod hints;
 mod items;
 mod patience;
+mod posts;
 mod prune;
 mod read;
 mod replicas;
@@ -18,19 +20,21 @@ pub use connect::{ConnectError, MIN_POSTGRES_VERSION, is_accepting};
 pub use error::{Error, Result};
 pub use hints::{Hint, Hints};
 use patience::InTime;
+pub use posts::Post;
 pub use read::{
-    AttemptDetails, DatasetFilter, EventFilter, ExecutorFilter, GroupHead, InGroup, Listing, PartitionStatus,
-    PoolUse, ServingPod, StoredGroup, TaskCursor, TaskFilter,
+    AttemptDetails, Contact, DatasetFilter, Durability, EventFilter, ExecutorFilter, GroupHead, InGroup,
+    JobFilter, JobTerms, Listing, PartitionPage, PartitionStatus, PoolUse, ServingPod, StoredGroup,
+    TaskCursor, TaskFilter,
 };
 pub use replicas::Peer;
 pub use sqlx::postgres::PgConnectOptions as ConnectOptions;
 pub use tokens::SecretHash;
-pub use write::LockedGroup;
+pub use write::{ClockRange, Commit, Entries, GroupTransaction, News, Revision};
 
 /// Connections to a migrated database. Cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Store {
-    pool: sqlx::PgPool,
+    pool: connect::Pool,
     /// For what a heartbeat needs, so that no number of reads and submits can starve it.
-    writers: sqlx::PgPool,
+    writers: connect::Pool,
 }

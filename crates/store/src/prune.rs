@@ -1,9 +1,7 @@
 //! Deleting history, a few rows at a time, so that no step holds up a group or bloats a table.
 
-use slackwater_model::{
-    JobId, Time, limits,
-    records::{GroupId, NARROW_SAMPLE, NARROW_SAMPLES_KEPT, WIDE_SAMPLE},
-};
+use slackwater_model::{JobId, Time, limits};
+use slackwater_records::{GroupId, NARROW_SAMPLE, NARROW_SAMPLES_KEPT, WIDE_SAMPLE};
 
 use crate::{InTime, Result, Store};
 
@@ -16,7 +14,7 @@ impl Store {
     pub async fn prune(&self, cutoff: Time, now: Time) -> Result<bool> {
         let deleted = [
             self.prune_jobs(cutoff).await?,
-            self.prune_leftovers(now).await?,
+            self.prune_rows_of_jobs(now).await?,
             self.prune_the_rest(cutoff).await?,
             self.prune_samples(now).await?,
         ];
@@ -46,7 +44,7 @@ impl Store {
             let delete = sqlx::query!(
                 "WITH old AS (DELETE FROM jobs WHERE id = ANY($1) AND finished_at < $2 RETURNING id),
                       data AS (DELETE FROM datasets USING old WHERE job_id = old.id)
-                 INSERT INTO leftovers SELECT id, $2 FROM old ON CONFLICT (job_id) DO UPDATE SET due_at = excluded.due_at",
+                 INSERT INTO jobs_to_prune SELECT id, $2 FROM old ON CONFLICT (job_id) DO UPDATE SET due_at = excluded.due_at",
                 &row.ids as _,
                 cutoff
             );
@@ -57,11 +55,11 @@ impl Store {
         Ok(deleted)
     }
 
-    async fn prune_leftovers(&self, now: Time) -> Result<i64> {
+    async fn prune_rows_of_jobs(&self, now: Time) -> Result<i64> {
         let delete = sqlx::query_scalar!(
             r#"WITH due AS MATERIALIZED (
                    SELECT job_id, due_at, EXISTS (SELECT FROM jobs WHERE id = job_id) AS has_job
-                   FROM leftovers WHERE due_at < $1 ORDER BY due_at LIMIT $2
+                   FROM jobs_to_prune WHERE due_at < $1 ORDER BY due_at LIMIT $2
                ), orphans (ids) AS (
                    SELECT ARRAY(SELECT job_id FROM due WHERE NOT has_job)
                ), attempts AS (
@@ -79,8 +77,8 @@ impl Store {
                ), done AS (
                    -- This sees the rows as they were, so an id goes one step after its last row.
                    -- If its time has changed, another replica has just pruned the job.
-                   DELETE FROM leftovers USING due
-                   WHERE (leftovers.job_id, leftovers.due_at) = (due.job_id, due.due_at) AND (has_job OR NOT (
+                   DELETE FROM jobs_to_prune USING due
+                   WHERE (jobs_to_prune.job_id, jobs_to_prune.due_at) = (due.job_id, due.due_at) AND (has_job OR NOT (
                        EXISTS (SELECT FROM closed_attempts WHERE job_id = due.job_id)
                        OR EXISTS (SELECT FROM tasks WHERE job_id = due.job_id)
                        OR EXISTS (SELECT FROM stage_items WHERE job_id = due.job_id)

@@ -1,24 +1,29 @@
 //! Reads for the API and the dashboard. They take no lock, and page by key, never by offset.
 
 mod datasets;
+mod durability;
 mod events;
 mod executors;
+mod failures;
 mod gauges;
 mod groups;
 mod jobs;
+mod objects;
 mod placement;
 mod pods;
-mod snapshot;
+pub(crate) mod snapshot;
 mod tasks;
 mod troubles;
 
-pub use datasets::{DatasetFilter, PartitionStatus};
+pub use datasets::{DatasetFilter, PartitionPage, PartitionStatus};
+pub use durability::Durability;
 pub use events::EventFilter;
-pub use executors::ExecutorFilter;
+pub use executors::{Contact, ExecutorFilter};
 pub use gauges::PoolUse;
 pub use groups::{GroupHead, StoredGroup};
+pub use jobs::{JobFilter, JobTerms};
 pub use pods::ServingPod;
-use slackwater_model::records::GroupId;
+use slackwater_records::GroupId;
 pub use tasks::{AttemptDetails, TaskCursor, TaskFilter};
 
 /// Which page of a list, of which groups.

@@ -86,6 +86,17 @@ impl Store {
         }))
     }
 
+    /// How many tokens other than `id` have this name, and how many are an admin's.
+    pub async fn count_other_tokens(&self, id: TokenId, name: &str) -> Result<(i64, i64)> {
+        let counts = sqlx::query!(
+            r#"SELECT count(*) FILTER (WHERE name = $2) AS "namesakes!", count(*) FILTER (WHERE role = 'admin') AS "admins!"
+               FROM tokens WHERE id <> $1"#,
+            id.0,
+            name
+        );
+        counts.map(|row| (row.namesakes, row.admins)).fetch_one(&self.pool).in_time().await
+    }
+
     pub async fn insert_session(
         &self,
         hash: &SecretHash,

@@ -42,10 +42,16 @@ spec:
           command: [slackwater, serve]
           {{- $service := printf "http://%s.%s.svc:%v" (include "slackwater.name" .) .Release.Namespace .Values.service.port }}
           {{- $own := dict "SLACKWATER_LISTEN" "0.0.0.0:7420" "SLACKWATER_DATA_DIR" "/data" "SLACKWATER_LOG_FORMAT" "json" "SLACKWATER_LAUNCHERS" "kubernetes,external" "SLACKWATER_EXECUTOR_URL" $service "SLACKWATER_PUBLIC_URL" (.Values.publicUrl | default $service) }}
+          {{- with .Values.envSecretName }}
+          envFrom: [{ secretRef: { name: {{ quote . }} } }]
+          {{- end }}
           env:
             {{- range $name, $value := merge (dict) .Values.env $own }}
             - { name: {{ quote $name }}, value: {{ quote $value }} }
             {{- end }}
+            - name: SLACKWATER_REPLICA_IP
+              valueFrom:
+                fieldRef: { fieldPath: status.podIP }
             - name: SLACKWATER_DATABASE_URL
               valueFrom:
                 secretKeyRef: { name: {{ quote .Values.secretName }}, key: database-url }

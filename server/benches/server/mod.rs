@@ -4,6 +4,7 @@
 
 use std::{
     io::{BufRead, BufReader},
+    path::Path,
     process::{Child, Command, Stdio},
     time::Duration,
 };
@@ -16,6 +17,7 @@ use slackwater_model::ExecutorState;
 use sqlx::{Connection, PgConnection};
 use tempfile::TempDir;
 
+pub const PROGRAM: &str = env!("CARGO_BIN_EXE_slackwater");
 pub const TOKEN: &str = "benchmark";
 
 pub struct Server {
@@ -23,10 +25,16 @@ pub struct Server {
     pub url: String,
     pub process: Child,
     pub data_dir: TempDir,
-    flags: Vec<String>,
+    settings: Settings,
     pub database_url: String,
     /// A replica has none.
     postgres: Option<PrivatePostgres>,
+}
+
+#[derive(Clone, Default)]
+pub struct Settings {
+    pub flags: Vec<String>,
+    pub variables: Vec<(&'static str, String)>,
 }
 
 impl Server {
@@ -35,42 +43,65 @@ impl Server {
     }
 
     pub async fn start_with(flags: &[&str]) -> anyhow::Result<Self> {
+        let flags = flags.iter().map(ToString::to_string).collect();
+        Self::start_as(Settings { flags, ..Settings::default() }).await
+    }
+
+    pub async fn start_as(settings: Settings) -> anyhow::Result<Self> {
+        Self::start_program(Path::new(PROGRAM), settings, |url| Ok(url.to_owned())).await
+    }
+
+    /// `proxy` turns the database's URL into the one that the server is given.
+    pub async fn start_behind(
+        program: &Path,
+        proxy: fn(&str) -> anyhow::Result<String>,
+    ) -> anyhow::Result<Self> {
+        Self::start_program(program, Settings::default(), proxy).await
+    }
+
+    async fn start_program(
+        program: &Path,
+        settings: Settings,
+        proxy: fn(&str) -> anyhow::Result<String>,
+    ) -> anyhow::Result<Self> {
         let data_dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
         let postgres = PrivatePostgres::start(data_dir.path(), &Options::default(), &[]).await?;
-        Self::spawn(
-            data_dir,
-            flags.iter().map(ToString::to_string).collect(),
-            postgres.url().to_owned(),
-            Some(postgres),
-        )
+        Self::spawn(program, data_dir, settings, proxy(postgres.url())?, Some(postgres))
     }
 
     pub fn replica(&self) -> anyhow::Result<Self> {
-        Self::spawn(
-            tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?,
-            self.flags.clone(),
-            self.database_url.clone(),
-            None,
-        )
+        let data_dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
+        Self::spawn(Path::new(PROGRAM), data_dir, self.settings.clone(), self.database_url.clone(), None)
     }
 
     fn spawn(
+        program: &Path,
         data_dir: TempDir,
-        flags: Vec<String>,
+        settings: Settings,
         database_url: String,
         postgres: Option<PrivatePostgres>,
     ) -> anyhow::Result<Self> {
-        let mut process = Command::new(env!("CARGO_BIN_EXE_slackwater"))
+        let mut process = Command::new(program)
             .args(["serve", "--listen", "127.0.0.1:0", "--database-url", &database_url, "--data-dir"])
             .arg(data_dir.path())
-            .args(&flags)
+            .args(&settings.flags)
+            .envs(settings.variables.clone())
             .envs([("SLACKWATER_ADMIN_TOKEN", TOKEN), ("SLACKWATER_LOG", "error")])
+            .env_remove("LD_LIBRARY_PATH")
             .stdout(Stdio::piped())
             .spawn()?;
         let mut greeting = String::new();
         BufReader::new(process.stdout.as_mut().context("it has no output")?).read_line(&mut greeting)?;
         let url = greeting.split_whitespace().last().context("the server did not start")?.to_owned();
-        Ok(Self { client: Client::new(&url, TOKEN)?, url, process, data_dir, flags, database_url, postgres })
+        Ok(Self {
+            client: Client::new(&url, TOKEN)?,
+            url,
+            process,
+            data_dir,
+            settings,
+            database_url,
+            postgres,
+        })
     }
 
     pub async fn database(&self) -> sqlx::Result<PgConnection> {

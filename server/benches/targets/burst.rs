@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, ensure};
 use futures_util::TryStreamExt;
 use serde_json::json;
-use slackwater_model::{ExecutorState, JobSpec, JobState, StageSpec};
+use slackwater_model::{ExecutorState, GroupSpec, JobSpec, JobState, StageSpec};
 use tokio::time::sleep;
 
 use super::{
@@ -19,38 +19,47 @@ use super::{
 };
 use crate::server::Server;
 
-const TASKS: u32 = 64;
+pub const TASKS: u32 = 64;
 /// A line with the time of its start, and a mebibyte.
-const SCRIPT: &str = "date +%s.%N; sleep 0.5; head -c 1048576 /dev/urandom";
+pub const SCRIPT: &str = "date +%s.%N; sleep 0.5; head -c 1048576 /dev/urandom";
 const HOLD: Duration = Duration::from_secs(15);
 const LOOK_EVERY: Duration = Duration::from_millis(20);
 
+pub fn group() -> serde_json::Result<GroupSpec> {
+    let allocation = json!({ "enabled": true, "max_parallelism": 8, "spare_executors": 0 });
+    serde_json::from_value(json!({ "launcher": { "kind": "local" }, "dynamic_allocation": allocation }))
+}
+
 pub async fn measure(report: &mut Report) -> anyhow::Result<()> {
     let server = Server::start().await?;
-    let allocation = json!({ "enabled": true, "max_parallelism": 8, "spare_executors": 0 });
-    let spec =
-        serde_json::from_value(json!({ "launcher": { "kind": "local" }, "dynamic_allocation": allocation }))?;
-    server.client.put_group("burst", &spec).await?;
+    let with_store = json!({ "data": { "store": "local" } });
+    let impatient =
+        json!({ "data": { "store": "local" }, "dynamic_allocation": { "surplus_idle_timeout": "250ms" } });
+    let ways = [
+        ("no spare", json!({}), 0.8),
+        ("a store", with_store, 0.45),
+        ("a store and 250ms of idleness", impatient, 0.45),
+    ];
     for _ in 0..report.runs {
-        let (mut lives, homes) = (HashMap::new(), server.data_dir.path().join("executors"));
-        let [first_start, makespan, to_zero] = tokio::select! {
-            times = burst(&server, &homes) => times?,
-            () = watch(&homes, &mut lives) => unreachable!("it watches for ever"),
-        };
-        let paid = lives.values().map(|(first, last)| (*last - *first).as_secs_f64()).sum();
-        let dask = Peer::run("venv/bin/python", ["dask_bench.py", "adaptive"], "").await?;
-        for (what, ours, theirs, most) in [
-            ("first start, s", first_start, "first_start_s", 0.15),
-            ("makespan, s", makespan, "makespan_s", 0.65),
-            ("executor-seconds", paid, "worker_s_total", 0.8),
-            ("release to zero, s", to_zero, "release_to_zero_s", 0.5),
-        ] {
-            report.compare(
-                &format!("Burst with no spare against Dask, {what}"),
-                ours,
-                dask.figure(theirs),
-                Target::AtMost(most),
-            );
+        let dask = Peer::run("venv/bin/python", &["dask_bench.py", "adaptive"], "").await?;
+        for (way, patch, most_paid) in &ways {
+            server.client.put_group("burst", &group()?).await?;
+            server.client.api().patch_group("burst", patch).await?;
+            let (mut lives, homes) = (HashMap::new(), server.data_dir.path().join("executors"));
+            let [first_start, makespan, to_zero] = tokio::select! {
+                times = burst(&server, &homes) => times?,
+                () = watch(&homes, &mut lives) => unreachable!("it watches for ever"),
+            };
+            let paid = lives.values().map(|(first, last)| (*last - *first).as_secs_f64()).sum();
+            for (what, ours, theirs, most) in [
+                ("first start, s", first_start, "first_start_s", 0.15),
+                ("makespan, s", makespan, "makespan_s", 0.65),
+                ("executor-seconds", paid, "worker_s_total", *most_paid),
+                ("release to zero, s", to_zero, "release_to_zero_s", 0.5),
+            ] {
+                let what = format!("Burst with {way} against Dask, {what}");
+                report.compare(&what, ours, dask.figure(theirs), Target::AtMost(most));
+            }
         }
     }
     server.stop().await
@@ -92,7 +101,7 @@ async fn watch(homes: &Path, lives: &mut HashMap<u32, (Instant, Instant)>) {
     }
 }
 
-fn living(homes: &Path) -> Vec<u32> {
+pub fn living(homes: &Path) -> Vec<u32> {
     let pids = fs::read_dir(homes)
         .into_iter()
         .flatten()

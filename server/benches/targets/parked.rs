@@ -93,7 +93,7 @@ pub async fn measure(report: &mut Report) -> anyhow::Result<()> {
     );
     report.note("Parked, rounds", all_rounds, Target::None);
     report.note("Parked, every round within ms", longest, Target::AtMost(100.0));
-    report.note("Parked, server's peak MB", megabytes as f64, Target::AtMost(500.0));
+    report.note("Parked, server's peak MB", megabytes as f64, Target::AtMost(300.0));
     report.note("Parked, server's % of a core", load * 100.0, Target::None);
     executors.shutdown().await;
     server.stop().await

@@ -9,7 +9,7 @@ use serde_json::Value;
 pub struct Peer(Value);
 
 impl Peer {
-    pub async fn run(program: &str, arguments: [&str; 2], database_url: &str) -> anyhow::Result<Self> {
+    pub async fn run(program: &str, arguments: &[&str], database_url: &str) -> anyhow::Result<Self> {
         let Some(dir) = std::env::var_os("SLACKWATER_PEERS").map(PathBuf::from) else {
             return Ok(Self(Value::Null));
         };
@@ -22,6 +22,7 @@ impl Peer {
             .args(arguments)
             .current_dir(dir)
             .env("DATABASE_URL", database_url)
+            .env_remove("LD_LIBRARY_PATH")
             .stdin(Stdio::null())
             .output()
             .await?;

@@ -3,8 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use reqwest::Method;
-use slackwater_model::{GroupSpec, JobSpec, LauncherSpec, NewToken, Registration, Role, TokenSpec};
+use slackwater_model::{GroupSpec, JobSpec, LauncherSpec, Registration, Role, TokenSpec};
 use tokio::{sync::mpsc, time::sleep};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -32,7 +31,7 @@ pub async fn measure(report: &mut Report) -> anyhow::Result<()> {
     for _ in 0..report.runs {
         let peer = async |script, mode| {
             server.settle().await?;
-            Peer::run("node", [script, mode], &server.database_url).await
+            Peer::run("node", &[script, mode], &server.database_url).await
         };
         let wide = rate(&server, 4, 100, &no_ops(GROUP, TASKS)).await?;
         let with_items = rate(&server, 4, 100, &with_items).await?;
@@ -52,7 +51,7 @@ pub async fn measure(report: &mut Report) -> anyhow::Result<()> {
             "24 x 1 slot against graphile-worker, tasks/s",
             narrow,
             graphile.figure("drain_per_s"),
-            Target::AtLeast(1.5),
+            Target::AtLeast(3.0),
         );
         report.compare(
             "Submit to start against pg-boss, p50 ms",
@@ -64,13 +63,13 @@ pub async fn measure(report: &mut Report) -> anyhow::Result<()> {
             "Submit to start against pg-boss, p99 ms",
             quantile(&latencies, 0.99),
             boss.figure("latency_p99_ms"),
-            Target::None,
+            Target::AtMost(1.0),
         );
         report.compare(
             "Submit to start against graphile-worker, p50 ms",
             quantile(&latencies, 0.5),
             graphile.figure("latency_p50_ms"),
-            Target::None,
+            Target::AtMost(1.0),
         );
         report.compare(
             "4 x 100 slots with items against pg-boss, tasks/s",
@@ -82,7 +81,7 @@ pub async fn measure(report: &mut Report) -> anyhow::Result<()> {
             "4 x 100 slots against graphile-worker batched, tasks/s",
             wide,
             batched.figure("drain_per_s"),
-            Target::None,
+            Target::AtLeast(1.5),
         );
     }
     server.stop().await
@@ -100,12 +99,8 @@ pub async fn rate(server: &Server, executors: usize, slots: u32, job: &JobSpec) 
 async fn latencies(server: &Server) -> anyhow::Result<Vec<f64>> {
     let admin = &server.client;
     admin.put_group("probe", &GroupSpec::new(LauncherSpec::External {})).await?;
-    let token = admin.request(Method::POST, &[&"tokens"]).json(&TokenSpec::new(
-        "probe",
-        Role::Client,
-        vec!["probe".to_owned()],
-    ));
-    let client = admin.with_token(admin.json::<NewToken>(token).await?.token);
+    let token = TokenSpec::new("probe", Role::Client, vec!["probe".to_owned()]);
+    let client = admin.with_token(admin.api().create_token(&token).await?.token);
     let (starts, mut started) = mpsc::unbounded_channel();
     let registration = Registration { group: "probe".to_owned(), slots: 1, ..Registration::default() };
     let tell = move |tasks: usize, _| _ = (tasks > 0).then(|| starts.send(Instant::now()));

@@ -7,9 +7,8 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use reqwest::{Method, header::CONTENT_TYPE};
-use serde_json::{Value, json};
-use slackwater_model::{GroupSpec, Job, LauncherSpec, Registration};
+use serde_json::{Value, json, value::to_raw_value};
+use slackwater_model::{GroupSpec, LauncherSpec, Registration};
 use tokio::{task::JoinSet, time::sleep};
 
 use super::{
@@ -54,8 +53,7 @@ pub async fn million(report: &mut Report) -> anyhow::Result<()> {
     by_items["stages"][0]["count"] = Value::Null;
     by_items["stages"][0]["items"] =
         (0..MILLION).map(|number| format!("/data/events/2026/part-{number:07}.parquet")).collect();
-    let bodies = [("count", 1.0, by_count), ("items", 10.0, by_items)]
-        .map(|(kind, most, body)| (kind, most, bytes::Bytes::from(body.to_string())));
+    let bodies = [("count", 1.0, to_raw_value(&by_count)?), ("items", 10.0, to_raw_value(&by_items)?)];
 
     let ((syncs, synced), mut executors) = (mpsc::channel(), JoinSet::new());
     for _ in 0..report.runs {
@@ -74,14 +72,7 @@ pub async fn million(report: &mut Report) -> anyhow::Result<()> {
             synced.try_iter().for_each(drop);
 
             let started_at = Instant::now();
-            let job: Job = client
-                .json(
-                    client
-                        .request(Method::POST, &[&"jobs"])
-                        .header(CONTENT_TYPE, "application/json")
-                        .body(body.clone()),
-                )
-                .await?;
+            let job = client.api().submit_job(body).await?;
             let seconds = started_at.elapsed().as_secs_f64();
             sleep(Duration::from_millis(500)).await;
             let longest = quantile(&Vec::from_iter(synced.try_iter()), 1.0);
@@ -146,16 +137,16 @@ pub async fn idle(report: &mut Report) -> anyhow::Result<()> {
     let allocation = json!({ "enabled": true, "max_parallelism": 8 });
     let spec =
         serde_json::from_value(json!({ "launcher": { "kind": "local" }, "dynamic_allocation": allocation }))?;
-    for number in 0..100 {
+    for number in 0..500 {
         server.client.put_group(&format!("g{number}"), &spec).await?;
     }
     sleep(IDLE_FOR / 10).await;
     let before = server.processor_seconds()?;
     sleep(IDLE_FOR).await;
     let load = (server.processor_seconds()? - before) / IDLE_FOR.as_secs_f64();
-    report.note("Idle with 100 groups, server's % of a core", load * 100.0, Target::AtMost(2.0));
+    report.note("Idle with 500 groups, server's % of a core", load * 100.0, Target::AtMost(2.0));
     report.note(
-        "Idle with 100 groups, server's peak MB",
+        "Idle with 500 groups, server's peak MB",
         peak_megabytes(server.process.id())? as f64,
         Target::AtMost(50.0),
     );

@@ -1,8 +1,9 @@
 //! The parts of the OpenAPI document that belong to no single route.
 
+use axum::http::Method;
 use slackwater_model::{
-    AttemptId, DatasetId, DatasetState, Duration, ExecutorId, ExecutorState, JobId, JobState, LauncherSpec,
-    Problem, TaskState, TokenId,
+    AttemptId, DatasetId, DatasetState, Duration, ExecutorId, ExecutorState, Forecast, JobId, JobState,
+    LauncherSpec, Problem, TaskState, TokenId,
 };
 use utoipa::{
     OpenApi as _, ToSchema as _,
@@ -21,8 +22,8 @@ use utoipa::{
         license(name = "Apache-2.0", identifier = "Apache-2.0")
     ),
     security(("token" = [])),
-    // Schemas that only parameters and errors refer to are not collected from the routes.
-    components(schemas(Problem, Duration, DatasetState, ExecutorState, JobState, TaskState)),
+    // Schemas that only parameters, errors and dry runs refer to are not collected from the routes.
+    components(schemas(Problem, Duration, DatasetState, ExecutorState, JobState, TaskState, Forecast)),
     tags(
         (name = "groups", description = "Pools of executors, and how they scale."),
         (name = "executors", description = "Looking at, draining and stopping executors."),
@@ -48,7 +49,7 @@ pub(super) fn with_problems(mut document: OpenApi) -> OpenApi {
         .description("The request was refused or failed; `code` says why.")
         .content("application/problem+json", Content::new(Some(Ref::from_schema_name("Problem"))))
         .build();
-    for (_, operation) in operations(&mut document) {
+    for (_, _, operation) in operations(&mut document) {
         operation.responses.responses.insert("default".to_owned(), problem.clone().into());
     }
     document
@@ -56,7 +57,7 @@ pub(super) fn with_problems(mut document: OpenApi) -> OpenApi {
 
 /// utoipa finds a path's parameters in the handler's signature, but not one that is a single id of ours.
 pub(super) fn with_path_ids(mut document: OpenApi) -> OpenApi {
-    for (path, operation) in operations(&mut document) {
+    for (path, _, operation) in operations(&mut document) {
         let id = match path.split_once("/{id}").and_then(|(before, _)| before.rsplit('/').next()) {
             Some("attempts") => AttemptId::name(),
             Some("datasets") => DatasetId::name(),
@@ -74,10 +75,18 @@ pub(super) fn with_path_ids(mut document: OpenApi) -> OpenApi {
     document
 }
 
-fn operations(document: &mut OpenApi) -> impl Iterator<Item = (&str, &mut Operation)> {
+pub(super) fn operations(document: &mut OpenApi) -> impl Iterator<Item = (&str, Method, &mut Operation)> {
     document.paths.paths.iter_mut().flat_map(|(path, item)| {
-        let methods = [&mut item.get, &mut item.put, &mut item.post, &mut item.patch, &mut item.delete];
-        methods.into_iter().flatten().map(|operation| (path.as_str(), operation))
+        let methods = [
+            (Method::GET, &mut item.get),
+            (Method::PUT, &mut item.put),
+            (Method::POST, &mut item.post),
+            (Method::PATCH, &mut item.patch),
+            (Method::DELETE, &mut item.delete),
+        ];
+        methods
+            .into_iter()
+            .filter_map(|(method, operation)| Some((path.as_str(), method, operation.as_mut()?)))
     })
 }
 
@@ -93,7 +102,7 @@ pub(super) fn with_plain_pages(mut document: OpenApi) -> OpenApi {
         }
         schemas.insert(item.map_or(name.clone(), |item| format!("{item}Page")), schema);
     }
-    for (_, operation) in operations(&mut document) {
+    for (_, _, operation) in operations(&mut document) {
         for response in operation.responses.responses.values_mut() {
             if let RefOr::T(response) = response
                 && let Some(RefOr::T(Content { schema: Some(RefOr::Ref(page)), .. })) =

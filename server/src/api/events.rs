@@ -7,8 +7,12 @@ use slackwater_store::EventFilter;
 use utoipa::IntoParams;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::extract::{Filtered, Paging};
-use crate::{app::App, auth::User, error::Result};
+use crate::{
+    app::App,
+    auth::User,
+    error::Result,
+    http::extract::{Filtered, Paging},
+};
 
 pub(super) fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new().routes(routes!(list_events))

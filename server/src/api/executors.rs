@@ -4,14 +4,21 @@ use axum::{Json, extract::State, http::StatusCode};
 use serde::Deserialize;
 use slackwater_model::{
     DatasetId, DrainRequest, Executor, ExecutorId, ExecutorState, JointDrain, JointDrainRequest, Page,
-    limits::BODY_BYTES,
 };
 use slackwater_store::ExecutorFilter;
 use utoipa::IntoParams;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::extract::{Body, DryRun, Filtered, Paging, Path, Query};
-use crate::{app::App, auth::User, error::Result};
+use crate::{
+    app::App,
+    auth::User,
+    error::Result,
+    http::{
+        body::Body,
+        extract::{DryRun, Filtered, Foresee, Paging, Path, Query, known_word},
+    },
+    use_cases::{Mode, Outcome},
+};
 
 pub(super) fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
@@ -26,6 +33,7 @@ pub(super) fn routes() -> OpenApiRouter<App> {
 #[serde(deny_unknown_fields)]
 struct Filter {
     group: Option<String>,
+    #[serde(default, deserialize_with = "known_word")]
     state: Option<ExecutorState>,
     host: Option<String>,
     /// Those that hold a copy of this dataset.
@@ -58,40 +66,49 @@ async fn get_executor(
 /// Stop an executor now
 ///
 /// Its tasks are interrupted and run elsewhere. What only it holds is lost.
-#[utoipa::path(delete, path = "/executors/{id}", tag = "executors",
-    responses((status = 202, description = "It is stopping, or gone.", body = Executor)))]
+#[utoipa::path(delete, path = "/executors/{id}", tag = "executors", params(Foresee),
+    responses(
+        (status = 200, description = "A dry run.", body = Executor),
+        (status = 202, description = "It is stopping, or gone.", body = Executor)))]
 async fn stop_executor(
     State(app): State<App>,
     user: User,
     Path(id): Path<ExecutorId>,
-) -> Result<(StatusCode, Json<Executor>)> {
-    Ok((StatusCode::ACCEPTED, Json(app.stop_executor(&user, id).await?)))
+    Query(Foresee { dry_run }): Query<Foresee>,
+) -> Result<(StatusCode, Json<Outcome<Executor>>)> {
+    Ok(app.stop_executor(&user, id, Mode::of(dry_run)).await?.with_status(StatusCode::ACCEPTED))
 }
 
 /// Drain an executor
 ///
 /// It gets no new task, and stops once it has none and holds no last copy, or at the deadline.
 #[utoipa::path(post, path = "/executors/{id}/drain", tag = "executors", request_body = Option<DrainRequest>,
-    responses((status = 202, description = "It is draining, or further along.", body = Executor)))]
+    params(Foresee),
+    responses(
+        (status = 200, description = "A dry run.", body = Executor),
+        (status = 202, description = "It is draining, or further along.", body = Executor)))]
 async fn drain_executor(
     State(app): State<App>,
     user: User,
     Path(id): Path<ExecutorId>,
+    Query(Foresee { dry_run }): Query<Foresee>,
     body: Body,
-) -> Result<(StatusCode, Json<Executor>)> {
-    let body = body.json::<Option<_>>(BODY_BYTES).await?.unwrap_or_else(|| serde_json::json!({}));
-    Ok((StatusCode::ACCEPTED, Json(app.drain_executor(&user, id, body).await?)))
+) -> Result<(StatusCode, Json<Outcome<Executor>>)> {
+    let body =
+        Some(body.tree().await?).filter(|body| !body.is_null()).unwrap_or_else(|| serde_json::json!({}));
+    Ok(app.drain_executor(&user, id, body, Mode::of(dry_run)).await?.with_status(StatusCode::ACCEPTED))
 }
 
 /// Call off a drain
-#[utoipa::path(delete, path = "/executors/{id}/drain", tag = "executors",
-    responses((status = 200, description = "It is not draining.", body = Executor)))]
+#[utoipa::path(delete, path = "/executors/{id}/drain", tag = "executors", params(Foresee),
+    responses((status = 200, description = "It is not draining, or this was a dry run.", body = Executor)))]
 async fn call_off_drain(
     State(app): State<App>,
     user: User,
     Path(id): Path<ExecutorId>,
-) -> Result<Json<Executor>> {
-    app.call_off_drain(&user, id).await.map(Json)
+    Query(Foresee { dry_run }): Query<Foresee>,
+) -> Result<Json<Outcome<Executor>>> {
+    app.call_off_drain(&user, id, Mode::of(dry_run)).await.map(Json)
 }
 
 /// Drain a host, or several executors together
@@ -107,6 +124,6 @@ async fn drain_together(
     Query(DryRun { dry_run }): Query<DryRun>,
     body: Body,
 ) -> Result<(StatusCode, Json<JointDrain>)> {
-    let drain = app.drain_together(&user, body.json(BODY_BYTES).await?, dry_run).await?;
+    let drain = app.drain_together(&user, body.tree().await?, dry_run).await?;
     Ok((if dry_run { StatusCode::OK } else { StatusCode::ACCEPTED }, Json(drain)))
 }

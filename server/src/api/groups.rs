@@ -8,17 +8,21 @@ use axum::{
 };
 use serde::Deserialize;
 use slackwater_model::{
-    Duration, Executor, Group, GroupSpec, GroupStatus, History, LaunchRequest, Page, limits::BODY_BYTES,
+    DemandReport, DemandStatus, Duration, Executor, Group, GroupSpec, GroupStatus, History, LaunchRequest,
+    Page,
 };
 use utoipa::IntoParams;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::extract::{Body, DryRun, Paging, Path, Query, header_text};
 use crate::{
     app::App,
     auth::User,
     error::Result,
-    use_cases::{GroupChange, Precondition, VersionedGroup},
+    http::{
+        body::Body,
+        extract::{DryRun, Paging, Path, Query, header_text},
+    },
+    use_cases::{GroupChange, Mode, Precondition, VersionedGroup},
 };
 
 pub(super) fn routes() -> OpenApiRouter<App> {
@@ -28,6 +32,7 @@ pub(super) fn routes() -> OpenApiRouter<App> {
         .routes(routes!(get_group_status))
         .routes(routes!(get_group_history))
         .routes(routes!(launch_executors))
+        .routes(routes!(report_demand, withdraw_demand))
 }
 
 impl IntoResponse for VersionedGroup {
@@ -43,6 +48,9 @@ impl IntoResponse for VersionedGroup {
 struct Force {
     /// Cancel its jobs, release its data and stop its executors.
     force: Option<bool>,
+    /// Change nothing, and answer with a `forecast` of what it would do.
+    #[serde(default)]
+    dry_run: bool,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -55,7 +63,7 @@ struct HistoryQuery {
 
 async fn change(is_patch: bool, query: DryRun, headers: &HeaderMap, body: Body) -> Result<GroupChange> {
     let precondition = header_text(headers, "if-match").map_or(Precondition::None, Precondition::Matches);
-    Ok(GroupChange { body: body.json(BODY_BYTES).await?, is_patch, precondition, is_dry_run: query.dry_run })
+    Ok(GroupChange { body: body.tree().await?, is_patch, precondition, is_dry_run: query.dry_run })
 }
 
 /// List groups by name
@@ -71,7 +79,7 @@ async fn list_groups(
 
 /// Read a group
 ///
-/// Only an admin sees its launcher's `command`, `env` and `pod_template`.
+/// Only an admin sees its launcher's `command`, `env` and `pod_template`, and its engine's `args`.
 #[utoipa::path(get, path = "/groups/{name}", tag = "groups",
     responses((status = 200, description = "The group.", body = Group, headers(("ETag" = String)))))]
 async fn get_group(State(app): State<App>, user: User, Path(name): Path<String>) -> Result<VersionedGroup> {
@@ -117,14 +125,19 @@ async fn patch_group(
 ///
 /// Fails with 409 while it has running jobs, executors or data. Its jobs stay listed.
 #[utoipa::path(delete, path = "/groups/{name}", tag = "groups", params(Force),
-    responses((status = 204, description = "It is deleted, and its name is free.")))]
+    responses(
+        (status = 200, description = "A dry run.", body = Group),
+        (status = 204, description = "It is deleted, and its name is free.")))]
 async fn delete_group(
     State(app): State<App>,
     user: User,
     Path(name): Path<String>,
     Query(query): Query<Force>,
-) -> Result<StatusCode> {
-    app.delete_group(&user, &name, query.force.unwrap_or(false)).await.map(|()| StatusCode::NO_CONTENT)
+) -> Result<Response> {
+    Ok(app
+        .delete_group(&user, &name, query.force.unwrap_or(false), Mode::of(query.dry_run))
+        .await?
+        .or_no_content())
 }
 
 /// See what a group is doing, and why it has its size
@@ -159,5 +172,28 @@ async fn launch_executors(
     Path(name): Path<String>,
     body: Body,
 ) -> Result<(StatusCode, Json<Page<Executor>>)> {
-    Ok((StatusCode::ACCEPTED, Json(app.launch(&user, &name, body.json(BODY_BYTES).await?).await?)))
+    Ok((StatusCode::ACCEPTED, Json(app.launch(&user, &name, body.tree().await?).await?)))
+}
+
+/// Report the slots that are wanted for work other than the group's jobs
+///
+/// They count as load, within the group's ramp, minimum and maximum. A group with an `engine` refuses with 409.
+#[utoipa::path(put, path = "/groups/{name}/demand", tag = "groups", request_body = DemandReport,
+    responses((status = 200, description = "The demand as it now stands.", body = DemandStatus)))]
+async fn report_demand(
+    State(app): State<App>,
+    user: User,
+    Path(name): Path<String>,
+    body: Body,
+) -> Result<Json<Option<DemandStatus>>> {
+    app.report_demand(&user, &name, Some(body.tree().await?)).await.map(Json)
+}
+
+/// Withdraw the reported demand
+///
+/// The group then goes by its jobs alone, and no further report is expected.
+#[utoipa::path(delete, path = "/groups/{name}/demand", tag = "groups",
+    responses((status = 204, description = "It has none.")))]
+async fn withdraw_demand(State(app): State<App>, user: User, Path(name): Path<String>) -> Result<StatusCode> {
+    app.report_demand(&user, &name, None).await.map(|_| StatusCode::NO_CONTENT)
 }

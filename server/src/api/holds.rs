@@ -1,11 +1,19 @@
 //! Routes for holds.
 
-use axum::{Json, extract::State, http::StatusCode};
-use slackwater_model::{DatasetId, Hold, HoldId, HoldRequest, Page, limits::BODY_BYTES};
+use axum::{Json, extract::State, http::StatusCode, response::Response};
+use slackwater_model::{Dataset, DatasetId, Hold, HoldId, HoldRequest, Page};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::extract::{Body, Paging, Path, Query};
-use crate::{app::App, auth::User, error::Result};
+use crate::{
+    app::App,
+    auth::User,
+    error::Result,
+    http::{
+        body::Body,
+        extract::{Foresee, Paging, Path, Query},
+    },
+    use_cases::Mode,
+};
 
 pub(super) fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new().routes(routes!(take_hold, list_holds)).routes(routes!(renew_hold, end_hold))
@@ -22,7 +30,7 @@ async fn take_hold(
     Path(id): Path<DatasetId>,
     body: Body,
 ) -> Result<(StatusCode, Json<Hold>)> {
-    Ok((StatusCode::CREATED, Json(app.take_hold(&user, id, body.json(BODY_BYTES).await?).await?)))
+    Ok((StatusCode::CREATED, Json(app.take_hold(&user, id, body.tree().await?).await?)))
 }
 
 /// List a dataset's holds, those of reads in flight too
@@ -46,16 +54,19 @@ async fn renew_hold(
     Path((id, hold)): Path<(DatasetId, HoldId)>,
     body: Body,
 ) -> Result<Json<Hold>> {
-    app.renew_hold(&user, id, hold, body.json(BODY_BYTES).await?).await.map(Json)
+    app.renew_hold(&user, id, hold, body.tree().await?).await.map(Json)
 }
 
 /// End a hold
-#[utoipa::path(delete, path = "/datasets/{id}/holds/{hold}", tag = "datasets",
-    responses((status = 204, description = "It has ended, now or before.")))]
+#[utoipa::path(delete, path = "/datasets/{id}/holds/{hold}", tag = "datasets", params(Foresee),
+    responses(
+        (status = 200, description = "A dry run.", body = Dataset),
+        (status = 204, description = "It has ended, now or before.")))]
 async fn end_hold(
     State(app): State<App>,
     user: User,
     Path((id, hold)): Path<(DatasetId, HoldId)>,
-) -> Result<StatusCode> {
-    app.end_hold(&user, id, hold).await.map(|()| StatusCode::NO_CONTENT)
+    Query(Foresee { dry_run }): Query<Foresee>,
+) -> Result<Response> {
+    Ok(app.end_hold(&user, id, hold, Mode::of(dry_run)).await?.or_no_content())
 }

@@ -1,12 +1,25 @@
 //! Routes for tokens.
 
-use axum::{Json, extract::State, http::StatusCode};
-use slackwater_model::{NewToken, Page, Token, TokenId, TokenSpec, limits::BODY_BYTES};
+use axum::{
+    Json,
+    extract::State,
+    http::StatusCode,
+    response::{IntoResponse, Response},
+};
+use slackwater_model::{NewToken, Page, Token, TokenId, TokenSpec};
 use utoipa_axum::{router::OpenApiRouter, routes};
-use uuid::Uuid;
 
-use super::extract::{Body, Paging, Path, Query};
-use crate::{app::App, auth::User, error::Result};
+use crate::{
+    app::App,
+    auth::User,
+    error::Result,
+    http::{
+        body::Body,
+        extract::{Foresee, Paging, Path, Query},
+    },
+    secrets::random_secret,
+    use_cases::Mode,
+};
 
 pub(super) fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new().routes(routes!(create_token, list_tokens)).routes(routes!(revoke_token))
@@ -20,10 +33,7 @@ async fn create_token(
     user: User,
     body: Body,
 ) -> Result<(StatusCode, Json<NewToken>)> {
-    Ok((
-        StatusCode::CREATED,
-        Json(app.create_token(&user, TokenId(Uuid::now_v7()), body.json(BODY_BYTES).await?).await?),
-    ))
+    Ok((StatusCode::CREATED, Json(app.create_token(&user, body.tree().await?, random_secret("sw")).await?)))
 }
 
 /// List tokens, oldest first
@@ -39,8 +49,17 @@ async fn list_tokens(
 
 /// Revoke a token
 ///
-/// It stops working at once, and so do its dashboard sessions. Executors that it registered carry on.
-#[utoipa::path(delete, path = "/tokens/{id}", tag = "tokens", responses((status = 204, description = "It is revoked.")))]
-async fn revoke_token(State(app): State<App>, user: User, Path(id): Path<TokenId>) -> Result<StatusCode> {
-    app.revoke_token(&user, id).await.map(|()| StatusCode::NO_CONTENT)
+/// It stops working at once, and so do its dashboard sessions. Executors that it registered are stopped.
+#[utoipa::path(delete, path = "/tokens/{id}", tag = "tokens", params(Foresee),
+    responses((status = 200, description = "A dry run.", body = Token), (status = 204, description = "It is revoked.")))]
+async fn revoke_token(
+    State(app): State<App>,
+    user: User,
+    Path(id): Path<TokenId>,
+    Query(Foresee { dry_run }): Query<Foresee>,
+) -> Result<Response> {
+    match dry_run {
+        true => Ok(app.forecast_revocation(&user, id, Mode::DryRun).await?.or_no_content()),
+        false => app.revoke_token(&user, id).await.map(|()| StatusCode::NO_CONTENT.into_response()),
+    }
 }

@@ -1,7 +1,8 @@
 //! The pages of executors.
 
 use axum::{Router, response::Response, routing::get};
-use slackwater_model::ExecutorId;
+use serde_json::json;
+use slackwater_model::{Executor, ExecutorId, Forecast, Problem};
 use slackwater_store::{EventFilter, ExecutorFilter};
 use slackwater_web::{Dialog, ExecutorPage, ExecutorsPage};
 
@@ -9,7 +10,12 @@ use super::{
     action, show,
     visit::{ROWS, Visit},
 };
-use crate::{api::extract::Path, app::App, auth::Permission, error::Result};
+use crate::{
+    app::App,
+    error::Result,
+    http::extract::Path,
+    use_cases::{Mode, Outcome},
+};
 
 pub(super) fn routes() -> Router<App> {
     Router::new()
@@ -38,23 +44,31 @@ async fn executor(Path(id): Path<ExecutorId>, visit: Visit) -> Result<Response> 
 
 async fn drain(Path(id): Path<ExecutorId>, visit: Visit) -> Result<Response> {
     let Visit { app, user, frame, .. } = &visit;
-    let (executor, forecast, timeout) = app.forecast_drain(user, id).await?;
-    visit
-        .confirm(Dialog::drain(frame, &executor, &forecast, timeout), |body| {
-            app.drain_executor(user, id, body)
-        })
-        .await
+    let (executor, forecast) = in_service(app.drain_executor(user, id, json!({}), Mode::DryRun).await?)?;
+    let timeout = app.group(user, &executor.group).await?.group.effective.dynamic_allocation.drain_timeout;
+    let dialog = Dialog::drain(frame, &executor, &forecast, timeout);
+    visit.confirm(dialog, |body| app.drain_executor(user, id, body, visit.consent())).await
 }
 
 async fn call_off(Path(id): Path<ExecutorId>, visit: Visit) -> Result<Response> {
     let Visit { app, user, frame, .. } = &visit;
-    user.require(Permission::Operate)?;
-    let dialog = Dialog::call_off_drain(frame, &app.executor(user, id).await?);
-    visit.confirm(dialog, |_| app.call_off_drain(user, id)).await
+    let executor = app.call_off_drain(user, id, Mode::DryRun).await?.item;
+    visit.confirm(Dialog::call_off_drain(frame, &executor), |_| app.call_off_drain(user, id, Mode::Do)).await
 }
 
 async fn stop(Path(id): Path<ExecutorId>, visit: Visit) -> Result<Response> {
     let Visit { app, user, frame, .. } = &visit;
-    let (executor, forecast, _) = app.forecast_drain(user, id).await?;
-    visit.confirm(Dialog::stop(frame, &executor, &forecast), |_| app.stop_executor(user, id)).await
+    let (executor, forecast) = in_service(app.stop_executor(user, id, Mode::DryRun).await?)?;
+    visit
+        .confirm(Dialog::stop(frame, &executor, &forecast), |_| app.stop_executor(user, id, visit.consent()))
+        .await
+}
+
+fn in_service(Outcome { item, forecast }: Outcome<Executor>) -> Result<(Executor, Forecast)> {
+    match item.gone_reason {
+        None => Ok((item, forecast.unwrap_or_default())),
+        Some(_) => {
+            Err(Problem::new(410, "executor_gone", format!("{}: {}", item.name, item.explanation)).into())
+        }
+    }
 }

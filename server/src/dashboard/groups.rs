@@ -4,18 +4,15 @@ use axum::{Router, http::StatusCode, response::Response, routing::get};
 use serde_json::{Value, json};
 use slackwater_model::{Group, GroupStatus};
 use slackwater_store::{EventFilter, ExecutorFilter, Listing};
-use slackwater_web::{Dialog, GroupPage, OverviewPage};
+use slackwater_web::{DeletedGroupPage, Dialog, GroupPage, OverviewPage};
 
-use super::{
-    action, render, show,
-    visit::{Visit, go_to},
-};
+use super::{action, go_to, show, visit::Visit};
 use crate::{
-    api::extract::Path,
     app::App,
     auth::Permission,
     error::Result,
-    use_cases::{GroupChange, Precondition, VersionedGroup},
+    http::extract::Path,
+    use_cases::{GroupChange, Mode, Precondition, VersionedGroup},
 };
 
 const BLOCKS: u32 = 120;
@@ -42,7 +39,14 @@ async fn overview(visit: Visit) -> Result<Response> {
 
 async fn group(Path(name): Path<String>, visit: Visit) -> Result<Response> {
     let (app, user) = (&visit.app, &visit.user);
-    let (group, status) = find(&visit, Permission::See, &name).await?;
+    let (group, status) = match find(&visit, Permission::See, &name).await {
+        Err(error) if error.0.status == 404 => {
+            let deleted_at = app.group_deleted_at(user, &name).await?.ok_or(error)?;
+            let events = visit.recent_events(&name, EventFilter::default()).await?;
+            return show(&DeletedGroupPage { name, deleted_at, events, frame: visit.frame });
+        }
+        found => found?,
+    };
     let range = visit.parameter("range")?.unwrap_or(GroupPage::DEFAULT_RANGE);
     show(&GroupPage {
         group,
@@ -78,18 +82,24 @@ async fn create(visit: Visit) -> Result<Response> {
 }
 
 async fn edit(Path(name): Path<String>, visit: Visit) -> Result<Response> {
-    let Visit { app, user, frame, posted } = &visit;
+    let Visit { app, user, frame, posted, .. } = &visit;
     user.require(Permission::Administer)?;
-    let VersionedGroup { group, etag, .. } = app.group(user, &name).await?;
+    let VersionedGroup { group, etag, .. } = match (app.group(user, &name).await, posted) {
+        (Err(error), Some(posted)) if error.0.status == 404 => {
+            return visit
+                .render(StatusCode::NOT_FOUND, Dialog::deleted_while_edited(frame, &name, &posted.entries));
+        }
+        (found, _) => found?,
+    };
     let mut dialog = Dialog::edit_group(frame, &group, &etag);
     let seen = visit.entry("etag").or(visit.parameter("seen")?);
     if seen.is_some_and(|seen| seen != etag) {
         let changes = EventFilter { kind: Some("group_changed".to_owned()), ..EventFilter::default() };
         let latest = visit.recent_events(&name, changes).await?.into_iter().next();
         dialog.warn_of_change(&latest.map_or("Someone".to_owned(), |event| event.actor));
-        if let Some(entries) = posted {
-            dialog.merge(entries);
-            return render(StatusCode::PRECONDITION_FAILED, &dialog);
+        if let Some(posted) = posted {
+            dialog.merge(&posted.entries);
+            return visit.render(StatusCode::PRECONDITION_FAILED, dialog);
         }
     }
     let precondition = Precondition::Matches(etag);
@@ -127,9 +137,9 @@ async fn launch(Path(name): Path<String>, visit: Visit) -> Result<Response> {
 async fn delete(Path(name): Path<String>, visit: Visit) -> Result<Response> {
     let (group, status) = find(&visit, Permission::Administer, &name).await?;
     let Visit { app, user, frame, .. } = &visit;
-    let dialog = Dialog::delete_group(frame, &group, &status);
-    let delete = |body: Value| async move {
-        app.delete_group(user, &name, body["force"] == true).await.map(|()| go_to("/"))
+    let (_, forced) = app.delete_group(user, &name, true, Mode::DryRun).await?.into_parts();
+    let delete = async |body: Value| {
+        app.delete_group(user, &name, body["force"] == true, visit.consent()).await.map(|_| go_to("/"))
     };
-    visit.ask(dialog, delete).await
+    visit.ask(Dialog::delete_group(frame, &group, &status, &forced), delete).await
 }

@@ -1,27 +1,21 @@
 //! The pages of jobs and attempts.
 
-use axum::{
-    Router,
-    http::{HeaderMap, header},
-    response::{IntoResponse, Response},
-    routing::get,
-};
-use serde_json::Value;
-use slackwater_model::{AttemptId, Job, JobId, JobState, Problem, TaskState};
-use slackwater_store::{DatasetFilter, EventFilter, Listing, TaskCursor, TaskFilter};
-use slackwater_web::{AttemptPage, Dialog, FailedTask, JobPage, JobsPage};
+use axum::{Router, http::HeaderMap, response::Response, routing::get};
+use serde_json::{Value, json};
+use slackwater_model::{Attempt, AttemptId, Duration, Job, JobId, JobState, Problem, TaskState, limits};
+use slackwater_planner::RetryTerms;
+use slackwater_records::StageDefinition;
+use slackwater_store::{EventFilter, JobFilter, Listing, TaskCursor, TaskFilter};
+use slackwater_web::{AttemptPage, DefinitionPage, Dialog, FailedTask, JobPage, JobsPage, Log, job_label};
 
-use super::{
-    action, show,
-    visit::{Visit, go_to},
-};
+use super::{action, attachment, show, visit::Visit};
 use crate::{
-    api::{extract::Path, range_request},
+    api::spec_response,
     app::App,
     auth::{Caller, Permission},
     error::Result,
-    secrets,
-    use_cases::Release,
+    http::extract::{Path, range_request},
+    use_cases::{Mode, Release, SpecChoice},
 };
 
 const FAILURES_WITH_LOGS: u32 = 5;
@@ -31,33 +25,42 @@ pub(super) fn routes() -> Router<App> {
     Router::new()
         .route("/jobs", get(jobs))
         .route("/jobs/{id}", get(job))
+        .route("/jobs/{id}/definition", get(definition))
+        .route("/jobs/{id}/spec", get(download_spec))
         .route("/jobs/{id}/result", get(download))
         .route("/attempts/{id}", get(attempt))
-        .route("/new/job", action(submit))
+        .route("/attempts/{id}/output", get(download_failed_output))
+        .route("/jobs/{id}/change", action(change))
+        .route("/jobs/{id}/close", action(close))
         .route("/jobs/{id}/cancel", action(cancel))
         .route("/jobs/{id}/retry", action(retry))
         .route("/jobs/{id}/release", action(release))
+        .route("/jobs/{id}/call-off", action(call_off))
+        .route("/jobs/{id}/extend", action(extend))
 }
 
 async fn jobs(visit: Visit) -> Result<Response> {
-    let jobs = visit.app.jobs(&visit.user, visit.parameter("state")?, visit.listing()?).await?;
+    let name = visit.parameter::<String>("name")?.map(|name| name.trim().to_owned());
+    let filter = JobFilter { state: visit.parameter("state")?, name, known_as: None };
+    let mut jobs = visit.app.jobs(&visit.user, &filter, visit.listing()?).await?;
+    if jobs.items.is_empty() && filter.name.is_some() {
+        let by_id = JobFilter { known_as: filter.name, name: None, ..filter };
+        jobs = visit.app.jobs(&visit.user, &by_id, visit.listing()?).await?;
+    }
     show(&JobsPage { jobs, groups: visit.group_names().await?, frame: visit.frame })
 }
 
 async fn job(Path(id): Path<JobId>, visit: Visit) -> Result<Response> {
     let (app, user) = (&visit.app, &visit.user);
     let job = app.job(user, id, None).await?;
-    let filter = TaskFilter { stage: visit.parameter("stage")?, state: visit.parameter("state")? };
-    let is_waiting =
-        job.state == JobState::Running && job.stages.iter().all(|stage| stage.tasks.running == 0);
+    let has_failed = visit.frame.here.get("state") == JobPage::HAS_FAILED;
+    let state = if has_failed { None } else { visit.parameter("state")? };
+    let filter = TaskFilter { stage: visit.parameter("stage")?, state, has_failed };
+    let (definitions, datasets) = (definitions(&visit, id).await?, app.datasets_of_job(user, id).await?);
     show(&JobPage {
-        group_status: if is_waiting { app.group_status(user, &job.group).await.ok() } else { None },
-        definitions: if user.may(Permission::Use) {
-            app.stage_definitions(user, id).await?
-        } else {
-            Vec::new()
-        },
-        datasets: app.datasets_of_job(user, id).await?,
+        can_be_retried: user.may(Permission::Use) && app.can_retry(&job, &definitions, &datasets).await?,
+        definitions,
+        datasets,
         failures: failures(&visit, &job).await?,
         tasks: app
             .tasks(user, id, &filter, Listing { limit: TASKS, ..visit.listing::<TaskCursor>()? })
@@ -70,64 +73,101 @@ async fn job(Path(id): Path<JobId>, visit: Visit) -> Result<Response> {
     })
 }
 
+async fn definitions(Visit { app, user, .. }: &Visit, id: JobId) -> Result<Vec<StageDefinition>> {
+    if user.may(Permission::Read) { app.stage_definitions(user, id).await } else { Ok(Vec::new()) }
+}
+
+/// Those that have failed for good come first.
 async fn failures(visit: &Visit, job: &Job) -> Result<Vec<FailedTask>> {
-    if job.stages.iter().all(|stage| stage.tasks.failed == 0) {
-        return Ok(Vec::new());
-    }
-    let filter = TaskFilter { stage: None, state: Some(TaskState::Failed) };
-    let mut failures = Vec::new();
-    for task in visit.app.tasks(&visit.user, job.id, &filter, Listing::first(FAILURES_WITH_LOGS)).await?.items
-    {
-        let log = match task.attempts.last() {
-            Some(attempt) => log(visit, attempt.id).await?,
-            None => None,
-        };
-        failures.push(FailedTask { task, log });
+    let mut failures: Vec<FailedTask> = Vec::new();
+    for state in [Some(TaskState::Failed), None] {
+        if (job.state == JobState::Succeeded && !job.is_partial)
+            || failures.len() == FAILURES_WITH_LOGS as usize
+        {
+            break;
+        }
+        let filter = TaskFilter { stage: None, state, has_failed: true };
+        let mut tasks =
+            visit.app.tasks(&visit.user, job.id, &filter, Listing::first(FAILURES_WITH_LOGS)).await?.items;
+        tasks.retain(|task| {
+            failures.iter().all(|it| (&it.task.stage, it.task.index) != (&task.stage, task.index))
+        });
+        for task in tasks.into_iter().take(FAILURES_WITH_LOGS as usize - failures.len()) {
+            if let Some(attempt) =
+                task.attempts.iter().rfind(|attempt| attempt.error.is_some()).or(task.attempts.last())
+            {
+                failures.push(FailedTask { log: log(visit, attempt).await?, task });
+            }
+        }
     }
     Ok(failures)
 }
 
-async fn log(Visit { app, user, .. }: &Visit, id: AttemptId) -> Result<Option<String>> {
-    match user.may(Permission::Use) {
-        true => app.attempt_log(&Caller::User(user.clone()), id).await.map(Some),
-        false => Ok(None),
+async fn log(Visit { app, user, .. }: &Visit, attempt: &Attempt) -> Result<Log> {
+    if !user.may(Permission::Read) {
+        return Ok(Log::forbidden());
     }
+    Ok(Log::of(
+        attempt,
+        app.attempt_log(&Caller::User(user.clone()), attempt.id, 0, Duration::ZERO).await?.text,
+    ))
 }
 
 async fn attempt(Path(id): Path<AttemptId>, visit: Visit) -> Result<Response> {
-    let attempt = visit.app.attempt(&Caller::User(visit.user.clone()), id).await?;
-    let job = visit.app.job(&visit.user, attempt.job, None).await?;
-    show(&AttemptPage { attempt, job, log: log(&visit, id).await?, frame: visit.frame })
+    let (app, user) = (&visit.app, &visit.user);
+    let attempt = app.attempt(&Caller::User(user.clone()), id).await?;
+    let job = app.job(user, attempt.job, None).await?;
+    let position = job.stages.iter().position(|stage| stage.name == attempt.stage).unwrap_or_default();
+    let filter = TaskFilter { stage: Some(attempt.stage.clone()), ..TaskFilter::default() };
+    let listing = Listing { after: TaskCursor::before(position as u32, attempt.index), ..Listing::first(1) };
+    let task = app.tasks(user, job.id, &filter, listing).await?.items.pop();
+    let executor = match app.executor(user, attempt.executor).await {
+        // History keeps an executor for less long than a job with data.
+        Err(error) if error.0.status == 404 => None,
+        found => Some(found?),
+    };
+    show(&AttemptPage {
+        task: task.ok_or_else(|| Problem::not_found("attempt", id))?,
+        definition: definitions(&visit, job.id).await?.into_iter().nth(position),
+        log: log(&visit, &attempt).await?,
+        executor,
+        attempt,
+        job,
+        frame: visit.frame,
+    })
+}
+
+pub(super) fn spec_choice(visit: &Visit, most_items: usize) -> Result<SpecChoice> {
+    Ok(SpecChoice { number: visit.parameter("definition")?.unwrap_or(0), most_items })
+}
+
+async fn definition(Path(id): Path<JobId>, visit: Visit) -> Result<Response> {
+    let choice = spec_choice(&visit, DefinitionPage::ITEMS)?;
+    let spec = visit.app.job_spec(&visit.user, id, choice, limits::FORM_BYTES).await?;
+    let job = visit.app.job(&visit.user, id, None).await?;
+    show(&DefinitionPage { job, number: choice.number, spec, frame: visit.frame })
+}
+
+async fn download_spec(Path(id): Path<JobId>, visit: Visit) -> Result<Response> {
+    let text = visit.app.job_spec_text(&visit.user, id, spec_choice(&visit, usize::MAX)?).await?;
+    let job = visit.app.job(&visit.user, id, None).await?;
+    Ok(attachment(&format!("{}.json", job_label(&id, &job.name)), spec_response(text)))
 }
 
 async fn download(Path(id): Path<JobId>, headers: HeaderMap, visit: Visit) -> Result<Response> {
-    let result = visit.app.read_result(&visit.user, id, &range_request(&headers)).await?;
-    Ok(([(header::CONTENT_DISPOSITION, format!("attachment; filename=\"result-{id}\""))], result)
-        .into_response())
+    let (stage, takes_any_part) =
+        (visit.parameter::<String>("stage")?, visit.parameter("partial")?.unwrap_or(false));
+    let result = visit
+        .app
+        .read_result(&visit.user, id, stage.as_deref(), takes_any_part, &range_request(&headers))
+        .await?;
+    let (job, mark) =
+        (visit.app.job(&visit.user, id, None).await?, if result.is_partial { "partial" } else { "" });
+    Ok(attachment(&format!("{} {} {mark}", job_label(&id, &job.name), stage.unwrap_or_default()), result))
 }
 
-async fn submit(visit: Visit) -> Result<Response> {
-    let Visit { app, user, frame, .. } = &visit;
-    user.require(Permission::Use)?;
-    let key = visit.entry("key");
-    let submit = |mut body: Value| async move {
-        let job = match frame.here.get("as") {
-            "json" => body["job"].take(),
-            _ => one_stage_job(body),
-        };
-        // The key covers the job too, so that going back and changing the form submits another.
-        let key = key.map(|key| hex::encode(secrets::hash(&format!("{key} {job}"))));
-        Ok(go_to(&format!("/jobs/{}", app.submit(user, job, key).await?.id)))
-    };
-    let key = visit.entry("key").unwrap_or_else(|| secrets::random_secret("form"));
-    visit.ask(Dialog::new_job(frame, &visit.group_names().await?, key), submit).await
-}
-
-fn one_stage_job(mut job: Value) -> Value {
-    let mut stage = job["stages"].get_mut(0).map(Value::take).unwrap_or_default();
-    stage["name"] = "main".into();
-    job["stages"] = vec![stage].into();
-    job
+async fn download_failed_output(Path(id): Path<AttemptId>, visit: Visit) -> Result<Response> {
+    Ok(attachment(&format!("failed {id}"), visit.app.failed_output(&visit.user, id).await?))
 }
 
 async fn find(Visit { app, user, .. }: &Visit, id: JobId) -> Result<Job> {
@@ -135,27 +175,54 @@ async fn find(Visit { app, user, .. }: &Visit, id: JobId) -> Result<Job> {
     app.job(user, id, None).await
 }
 
+async fn close(Path(id): Path<JobId>, visit: Visit) -> Result<Response> {
+    let (job, name) = (find(&visit, id).await?, visit.frame.here.get("stage"));
+    let stage =
+        job.stages.iter().find(|stage| stage.name == name && stage.is_open && job.finished_at.is_none());
+    let stage = stage.ok_or_else(|| Problem::conflict("stage_closed", "This stage is not open."))?;
+    let last = json!({ "stage": name, "first_index": stage.tasks.total, "close": true });
+    visit
+        .confirm(Dialog::close_stage(&visit.frame, &job, stage), |_| {
+            visit.app.add_items(&visit.user, id, last)
+        })
+        .await
+}
+
 async fn cancel(Path(id): Path<JobId>, visit: Visit) -> Result<Response> {
-    let job = find(&visit, id).await?;
+    let cancel = |mode| visit.app.cancel_job(&visit.user, id, Duration::ZERO, mode);
+    let (job, forecast) = cancel(Mode::DryRun).await?.into_parts();
     if job.state != JobState::Running && visit.posted.is_none() {
         return Err(Problem::conflict("job_ended", "This job has already ended.").into());
     }
-    let dialog = Dialog::cancel_job(&visit.frame, &job);
-    visit.confirm(dialog, |_| visit.app.cancel_job(&visit.user, id, Default::default())).await
+    visit.confirm(Dialog::cancel_job(&visit.frame, &job, &forecast), |_| cancel(visit.consent())).await
 }
 
 async fn retry(Path(id): Path<JobId>, visit: Visit) -> Result<Response> {
-    let dialog = Dialog::retry_job(&visit.frame, &find(&visit, id).await?);
-    visit.confirm(dialog, |_| visit.app.retry_job(&visit.user, id)).await
+    let retry = |changes, mode| visit.app.retry_job(&visit.user, id, RetryTerms::default(), changes, mode);
+    let (job, forecast) = retry(Value::Null, Mode::DryRun).await?.into_parts();
+    visit.confirm(Dialog::retry_job(&visit.frame, &job, &forecast), |body| retry(body, visit.consent())).await
+}
+
+async fn change(Path(id): Path<JobId>, visit: Visit) -> Result<Response> {
+    let dialog = Dialog::change_job(&visit.frame, &find(&visit, id).await?);
+    visit.confirm(dialog, |body| visit.app.patch_job(&visit.user, id, body)).await
 }
 
 async fn release(Path(id): Path<JobId>, visit: Visit) -> Result<Response> {
-    let Visit { app, user, frame, .. } = &visit;
-    let job = find(&visit, id).await?;
-    let filter = DatasetFilter { job: Some(id), ..DatasetFilter::default() };
-    let datasets = app.datasets(user, &filter, Listing::first(job.stages.len() as u32)).await?.items;
-    let release = |body: Value| {
-        app.release_job_data(user, id, None, Release { force: body["force"] == true, wait: None })
-    };
-    visit.confirm(Dialog::release_job_data(frame, &job, &datasets), release).await
+    let release =
+        |force, mode| visit.app.release_job_data(&visit.user, id, None, Release { force, wait: None, mode });
+    let (_, forecast) = release(false, Mode::DryRun).await?.into_parts();
+    let (_, forced) = release(true, Mode::DryRun).await?.into_parts();
+    let dialog = Dialog::release_job_data(&visit.frame, &find(&visit, id).await?, &forecast, &forced);
+    visit.confirm(dialog, |body: Value| release(body["force"] == true, visit.consent())).await
+}
+
+async fn call_off(Path(id): Path<JobId>, visit: Visit) -> Result<Response> {
+    let dialog = Dialog::call_off_job_release(&visit.frame, &find(&visit, id).await?);
+    visit.confirm(dialog, |_| visit.app.call_off_job_release(&visit.user, id)).await
+}
+
+async fn extend(Path(id): Path<JobId>, visit: Visit) -> Result<Response> {
+    let dialog = Dialog::extend_job_data(&visit.frame, &find(&visit, id).await?);
+    visit.confirm(dialog, |body| visit.app.patch_job_data(&visit.user, id, body)).await
 }

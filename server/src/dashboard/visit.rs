@@ -1,23 +1,26 @@
-//! A request from someone who is signed in. If it is a POST, its CSRF token has been checked.
+//! A request from someone who is signed in. What a form has posted is only ever acted on through [`Visit::ask`].
 
 use std::str::FromStr;
 
 use axum::{
     extract::{FromRequest, Request},
     http::{Method, StatusCode},
-    response::{IntoResponse, Redirect, Response},
+    response::{IntoResponse, Response},
 };
 use serde_json::Value;
 use slackwater_model::{Event, Problem, limits};
+use slackwater_planner::Consent;
 use slackwater_store::{EventFilter, Listing};
-use slackwater_web::{Account, Address, Dialog, Entries, Frame};
+use slackwater_web::{Account, Address, Dialog, FORM_KEY, Frame};
 
-use super::{render, session};
+use super::{go_to, post::Posted, render, session};
 use crate::{
-    api::extract::{Body, refuse_nul},
     app::App,
     auth::{Permission, User},
     error::{Error, Result},
+    http::extract::refuse_nul,
+    secrets,
+    use_cases::{LOSS_GREW, Mode},
 };
 
 pub const ROWS: u32 = 50;
@@ -27,7 +30,8 @@ pub struct Visit {
     pub app: App,
     pub user: User,
     pub frame: Frame,
-    pub posted: Option<Entries>,
+    pub posted: Option<Posted>,
+    session: String,
 }
 
 impl FromRequest<App> for Visit {
@@ -45,28 +49,23 @@ impl FromRequest<App> for Visit {
 }
 
 impl Visit {
-    async fn read(request: Request, app: &App, here: Address) -> Result<Option<Self>> {
-        let (parts, body) = request.into_parts();
-        let Some(cookie) = session::cookie(&parts.headers) else { return Ok(None) };
+    async fn read(mut request: Request, app: &App, here: Address) -> Result<Option<Self>> {
+        let Some(cookie) = session::cookie(request.headers()) else { return Ok(None) };
+        let posted = request.extensions_mut().remove();
         let Some(user) = app.session_user(&cookie).await? else { return Ok(None) };
         refuse_nul(&here.query())?;
-        let posted = match parts.method {
-            Method::POST => {
-                Some(session::read_form(app, &parts.headers, Body(body), limits::FORM_BYTES).await?)
-            }
-            _ => None,
-        };
         let account = Account {
             name: user.name.clone(),
             role: user.role,
             groups: user.groups.clone(),
             csrf_token: session::csrf_token(app, &cookie),
+            may_read: user.may(Permission::Read),
             may_use: user.may(Permission::Use),
             may_operate: user.may(Permission::Operate),
             may_administer: user.may(Permission::Administer),
         };
         let frame = Frame { account, now: app.store.now().await?, here, server_url: app.url.clone() };
-        Ok(Some(Self { app: app.clone(), user, frame, posted }))
+        Ok(Some(Self { app: app.clone(), user, frame, posted, session: cookie }))
     }
 
     /// A parameter of the address, if it is there.
@@ -83,7 +82,25 @@ impl Visit {
     }
 
     pub fn entry(&self, name: &str) -> Option<String> {
-        self.posted.as_ref()?.get(name).cloned()
+        self.posted.as_ref()?.entries.get(name).cloned()
+    }
+
+    /// Nobody can work it out without this session's cookie, which is stored nowhere.
+    pub fn secret_for(&self, purpose: &str) -> String {
+        self.app.signer.sign(&format!("secret {} {purpose}", self.session))
+    }
+
+    /// The loss that the dialog showed when it was confirmed.
+    pub fn consent(&self) -> Mode {
+        let (seen, allows_more_of_the_same) =
+            self.posted.as_ref().map(|posted| Dialog::agreed_to(&posted.entries)).unwrap_or_default();
+        Mode::DoWith(Box::new(Consent { seen, allows_more_of_the_same }))
+    }
+
+    /// It keeps its key for as long as it is being corrected.
+    pub fn render(&self, status: StatusCode, mut dialog: Dialog) -> Result<Response> {
+        dialog.form.hide(FORM_KEY, self.entry(FORM_KEY).unwrap_or_else(|| secrets::random_secret("form")));
+        render(status, &dialog)
     }
 
     pub async fn group_names(&self) -> Result<Vec<String>> {
@@ -111,19 +128,26 @@ impl Visit {
         mut dialog: Dialog,
         act: impl FnOnce(Value) -> Act,
     ) -> Result<Response> {
-        let Some(entries) = &self.posted else { return render(StatusCode::OK, &dialog) };
+        let Some(Posted { entries, is_stale, .. }) = &self.posted else {
+            return self.render(StatusCode::OK, dialog);
+        };
         dialog.form.fill(entries);
+        if *is_stale {
+            dialog.warn(
+                "You have signed in again since this form was opened, so nothing was changed. Send it again.",
+            );
+            return self.render(StatusCode::FORBIDDEN, dialog);
+        }
         let outcome = match dialog.form.body() {
             Ok(body) => act(body).await,
             Err(problem) => Err(Error(problem)),
         };
         outcome.or_else(|error| {
-            dialog.form.blame(&error.0);
-            render(error.status(), &dialog)
+            match error.0.code == LOSS_GREW {
+                true => dialog.warn_of_growth(),
+                false => dialog.form.blame(&error.0),
+            }
+            self.render(error.status(), dialog)
         })
     }
-}
-
-pub fn go_to(address: &str) -> Response {
-    Redirect::to(address).into_response()
 }

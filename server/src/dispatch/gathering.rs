@@ -9,9 +9,8 @@ use super::{inbox::ENTRIES_PER_BATCH, request::Request};
 
 /// Heartbeats wait this long for company, so that a thousand executors do not cost a transaction each.
 const HEARTBEATS_WAIT: Duration = Duration::from_millis(100);
-/// About one transaction. Executors that are back sooner are worth waiting for, or they would settle into
-/// two halves that each sit out the other's commit.
-pub(super) const QUICK: Duration = Duration::from_millis(2);
+const SLOW_TRANSACTION: Duration = Duration::from_millis(3);
+const MOST_PATIENCE: Duration = Duration::from_millis(10);
 /// From here on a transaction's rows cost more than its round trips, and waiting saves little.
 const FEW_ENTRIES: usize = 100;
 /// A whole batch may come on top of these.
@@ -23,11 +22,25 @@ pub(super) struct Gathering {
     due_at: Option<Instant>,
     /// So many requests are likely to be here by then.
     expected: Option<(usize, Instant)>,
+    /// Of the latest transactions.
+    shortest: Option<Duration>,
 }
 
 impl Gathering {
+    pub fn note_transaction(&mut self, took: Duration) {
+        // It may rise, but slowly, so that large transactions among small ones do not count.
+        self.shortest = Some(self.shortest.map_or(took, |shortest| took.min(shortest + shortest / 8)));
+    }
+
+    /// Executors that are back within this are worth waiting for, or they would settle into two halves that each
+    /// sit out the other's commit. With Postgres near, two halves are faster: one is served while the other is saved.
+    pub fn patience(&self) -> Duration {
+        let slow = self.shortest.filter(|shortest| *shortest >= SLOW_TRANSACTION);
+        slow.map_or(Duration::ZERO, |shortest| (shortest * 2 / 3).min(MOST_PATIENCE))
+    }
+
     pub fn expect(&mut self, requests: usize, now: Instant) {
-        self.expected = Some((requests, now + QUICK));
+        self.expected = Some((requests, now + self.patience()));
     }
 
     /// Without the group's current ledger, no request is known to be a mere heartbeat.
@@ -57,7 +70,8 @@ impl Gathering {
     }
 
     pub fn take(&mut self) -> Vec<Request> {
-        std::mem::take(self).requests
+        (self.due_at, self.expected) = (None, None);
+        std::mem::take(&mut self.requests)
     }
 }
 
@@ -74,6 +88,8 @@ mod tests {
     #[test]
     fn a_request_waits_only_for_those_that_are_expected_and_only_until_they_are_late() {
         let (mut gathering, start) = (Gathering::default(), Instant::now());
+        const QUICK: Duration = Duration::from_millis(4);
+        gathering.note_transaction(Duration::from_millis(6));
         assert_eq!(add(&mut gathering, 1, start), start);
         gathering.take();
 
@@ -87,5 +103,17 @@ mod tests {
 
         gathering.expect(1000, start);
         assert_eq!(add(&mut gathering, MOST_GATHERED, start), start);
+    }
+
+    #[test]
+    fn nothing_is_waited_for_while_even_some_transactions_are_quick() {
+        let mut gathering = Gathering::default();
+        [1, 50, 50, 1, 50]
+            .map(Duration::from_millis)
+            .into_iter()
+            .for_each(|took| gathering.note_transaction(took));
+        assert_eq!(gathering.patience(), Duration::ZERO);
+        (0..40).for_each(|_| gathering.note_transaction(Duration::from_millis(50)));
+        assert_eq!(gathering.patience(), MOST_PATIENCE);
     }
 }

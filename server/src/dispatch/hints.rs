@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use slackwater_model::records::GroupId;
+use slackwater_records::GroupId;
 use slackwater_store::{Hint, Hints};
 use tokio::{sync::Notify, time::timeout};
 
@@ -58,6 +58,12 @@ impl Chore for Listen {
 
     async fn step(&mut self) -> anyhow::Result<Duration> {
         let store = &self.0.0.store;
+        if !store.can_listen() {
+            tracing::info!(
+                "the database is behind a transaction pooler, so other replicas' work is found by polling"
+            );
+            return std::future::pending().await;
+        }
         let mut hints = match self.1.take() {
             Some(hints) => hints,
             None => store.listen_for_hints().await?,

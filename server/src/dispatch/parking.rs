@@ -6,14 +6,12 @@ use std::{
     time::Duration,
 };
 
-use slackwater_model::{ExecutorId, Problem, SyncRequest, SyncState, records::Changes};
+use slackwater_model::{ExecutorId, Problem, SyncRequest, SyncState};
 use slackwater_planner::{Ledger, Orders, Receipt};
+use slackwater_records::{Changes, TaskRecord};
 use tokio::{sync::oneshot, time::Instant};
 
-use super::{
-    gathering::QUICK,
-    request::{Answer, Sync},
-};
+use super::request::{Answer, Sync};
 use crate::error::{Error, Result};
 
 /// Orders stand until they are carried out. Repeating unchanged ones only after this pause heals a
@@ -42,14 +40,14 @@ struct Parked {
 }
 
 impl Parking {
-    /// Takes a sync whose transaction has been committed.
-    pub fn park(&mut self, sync: Sync) {
+    /// Takes a sync whose transaction has been committed. An executor that was back within `quick` is likely to be again.
+    pub fn park(&mut self, sync: Sync, quick: Duration) {
         let Sync { executor, request, receipt, reply, arrived_at } = sync;
         match receipt {
             Some(Ok(receipt)) => {
                 let wait = if request.has_news() { Duration::ZERO } else { receipt.wait.to_std() };
                 let older = self.take(executor);
-                let was_quick = self.started_at.remove(&executor).is_some_and(|at| arrived_at < at + QUICK);
+                let was_quick = self.started_at.remove(&executor).is_some_and(|at| arrived_at < at + quick);
                 self.put(executor, Parked { request, receipt, reply, until: arrived_at + wait, was_quick });
                 self.touched.insert(executor);
                 if let Some(older) = older {
@@ -72,12 +70,20 @@ impl Parking {
         self.parked.remove(&executor).inspect(|parked| _ = self.due.remove(&(parked.until, executor)))
     }
 
-    /// An executor's orders follow from its own row, and from data that is released or has left a source.
+    /// An executor's orders follow from its own row, the tasks sent ahead to it, and data that is released or has left a source.
     pub fn touch(&mut self, changes: &Changes) {
         let is_released = changes.datasets.iter().any(|dataset| !dataset.state.is_live());
-        match is_released || changes.copies.values().any(Option::is_none) {
+        match is_released || changes.copies.iter().any(|(_, copy)| copy.is_none()) {
             true => self.touch_all(),
             false => self.touched.extend(changes.executors.iter().map(|executor| executor.id)),
+        }
+        self.touched.extend(changes.tasks.iter().filter_map(|(_, task)| match task {
+            Some(TaskRecord::SentAhead(sent)) => Some(sent.executor),
+            _ => None,
+        }));
+        for gone in changes.executors.iter().filter(|executor| executor.gone_at.is_some()) {
+            self.last_told.remove(&gone.id);
+            self.started_at.remove(&gone.id);
         }
     }
 
@@ -86,9 +92,9 @@ impl Parking {
     }
 
     /// Those whose executor has not hung up.
-    pub fn listening(&self) -> BTreeMap<ExecutorId, &SyncRequest> {
+    pub fn listening(&self) -> impl Iterator<Item = (ExecutorId, &SyncRequest)> {
         let open = self.parked.iter().filter(|(_, parked)| !parked.reply.is_closed());
-        open.map(|(executor, parked)| (*executor, &parked.request)).collect()
+        open.map(|(executor, parked)| (*executor, &parked.request))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -134,9 +140,10 @@ impl Parking {
         soon_back
     }
 
-    pub fn forget(&mut self, executor: ExecutorId) {
-        self.last_told.remove(&executor);
-        self.started_at.remove(&executor);
+    /// For those whose end another replica has recorded.
+    pub fn forget_those_not_in(&mut self, ledger: &Ledger) {
+        self.last_told.retain(|executor, _| ledger.executor(*executor).is_some());
+        self.started_at.retain(|executor, _| ledger.executor(*executor).is_some());
     }
 
     pub fn fail_all(&mut self, error: &Error) {
@@ -149,11 +156,35 @@ impl Parking {
 
 fn fingerprint(orders: &Orders) -> u64 {
     let mut hasher = DefaultHasher::new();
-    orders.start.iter().for_each(|start| start.attempt.hash(&mut hasher));
+    orders.start.iter().chain(&orders.ahead).for_each(|start| start.attempt.hash(&mut hasher));
     orders
         .copy
         .iter()
         .for_each(|source| (&source.key.dataset, source.key.index, source.key.executor).hash(&mut hasher));
-    (orders.state, &orders.cancel, &orders.delete, orders.send_inventory).hash(&mut hasher);
+    (orders.is_drain_urgent, orders.is_drain_over).hash(&mut hasher);
+    (orders.state, orders.start.len(), &orders.recall, &orders.cancel, &orders.delete, orders.send_inventory)
+        .hash(&mut hasher);
     hasher.finish()
+}
+
+#[cfg(test)]
+mod tests {
+    use slackwater_model::{GroupSpec, LauncherSpec, Registration, Time};
+    use slackwater_planner::Server;
+    use slackwater_records::{GroupId, GroupRecord, HostId, Records};
+    use uuid::Uuid;
+
+    use super::*;
+
+    #[test]
+    fn an_executor_whose_end_another_replica_recorded_is_forgotten() {
+        let group = GroupRecord::new(GroupId(1), "g", GroupSpec::new(LauncherSpec::External {}), Time::EPOCH);
+        let server = Server { host: HostId(Uuid::nil()), heartbeat_timeout: slackwater_model::Duration::MAX };
+        let mut ledger = Ledger::load(Records::new(group), server);
+        let (alive, _) = ledger.register(&Registration::default(), None).expect("there is room");
+        let mut parking =
+            Parking { last_told: [(alive, 1), (ExecutorId(Uuid::max()), 2)].into(), ..Parking::default() };
+        parking.forget_those_not_in(&ledger);
+        assert_eq!(parking.last_told, [(alive, 1)].into());
+    }
 }

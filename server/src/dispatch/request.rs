@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use slackwater_model::{ExecutorId, JobId, Problem, SyncRequest, SyncState};
 use slackwater_planner::{KnownDatasets, Ledger, Orders, Receipt};
-use slackwater_store::LockedGroup;
 use tokio::{sync::oneshot, time::Instant};
 
+use super::transaction::Transaction;
 use crate::error::{Error, Result};
 
 pub(super) enum Request {
@@ -24,20 +24,31 @@ pub(super) enum Request {
 }
 
 impl Request {
-    /// First gives the ledger what this needs from history, which it does not hold.
-    pub async fn apply(&mut self, ledger: &mut Ledger, locked: &mut LockedGroup) -> Result<()> {
+    /// Whether it needs rows that the ledger does not hold, which are read under the group's lock.
+    pub fn needs_history(&self, ledger: &Ledger) -> bool {
+        match self {
+            Self::Write { job, .. } => job.is_some(),
+            Self::Sync(sync) => !ledger.unknown_datasets(&sync.request).is_empty(),
+            Self::Hint { .. } => false,
+        }
+    }
+
+    pub async fn apply(&mut self, Transaction { ledger, lock, .. }: &mut Transaction) -> Result<()> {
         match self {
             Self::Write { write, job } => {
-                if let Some(job) = job {
-                    ledger.recall(locked.load_jobs(&[*job]).await?);
+                if let (Some(job), Some(lock)) = (job, lock) {
+                    ledger.restore_jobs(lock.load_jobs(&[*job]).await?);
                 }
                 write.apply(ledger);
             }
             Self::Sync(sync) => {
-                let known = match Vec::from_iter(ledger.unknown_datasets(&sync.request)) {
-                    unknown if unknown.is_empty() => KnownDatasets::new(),
-                    unknown => locked.groups_of_datasets(&unknown).await?,
-                };
+                let mut known = KnownDatasets::new();
+                if let Some(lock) = lock {
+                    let unknown = Vec::from_iter(ledger.unknown_datasets(&sync.request));
+                    if !unknown.is_empty() {
+                        known = lock.groups_of_datasets(&unknown).await?;
+                    }
+                }
                 sync.receipt = Some(ledger.sync(sync.executor, &sync.request, &known));
             }
             Self::Hint { .. } => {}
@@ -45,9 +56,16 @@ impl Request {
         Ok(())
     }
 
-    /// A caller that has given up may have gone on through another replica, and a late write would undo that.
-    /// A sync still counts as a heartbeat, without the inventory, which will be sent again.
-    pub fn is_still_wanted(&mut self) -> bool {
+    /// If it is a sync that has been applied, and whose executor has not hung up.
+    pub fn listening(&self) -> Option<(ExecutorId, &SyncRequest)> {
+        let Self::Sync(sync) = self else { return None };
+        (matches!(sync.receipt, Some(Ok(_))) && !sync.reply.is_closed())
+            .then_some((sync.executor, &sync.request))
+    }
+
+    /// Returns whether anything is left. A caller that has given up may have gone on through another replica, and a
+    /// late write would undo that. A sync still counts as a heartbeat, without the inventory, which will be sent again.
+    pub fn trim_if_abandoned(&mut self) -> bool {
         match self {
             Self::Write { write, .. } => return write.is_awaited(),
             Self::Sync(sync) if sync.reply.is_closed() => sync.request.inventory = None,

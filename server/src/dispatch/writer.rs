@@ -1,37 +1,62 @@
 //! A group's writer: batches requests into transactions, and runs the group's rounds.
 
-use std::{collections::BTreeMap, panic::AssertUnwindSafe, time::Duration};
+use std::{panic::AssertUnwindSafe, time::Duration};
 
 use futures_util::FutureExt;
-use slackwater_model::{
-    DatasetState, Problem,
-    records::{Changes, GroupId},
-};
+use slackwater_model::Problem;
 use slackwater_planner::Ledger;
-use slackwater_store::LockedGroup;
+use slackwater_records::{Changes, GroupId, HostId};
 use tokio::{
     sync::watch,
     time::{Instant, sleep_until},
 };
 
-use super::{Dispatch, RETRY_PAUSE, gathering::Gathering, inbox::Inbox, parking::Parking, request::Request};
-use crate::{
-    error::{Error, Result},
-    keeper::Launches,
+use super::{
+    Dispatch, Head, RETRY_PAUSE,
+    data_checks::DataChecks,
+    gathering::Gathering,
+    inbox::Inbox,
+    launches::Launches,
+    milestones::{Announcer, Milestone},
+    objects::ObjectWork,
+    parking::Parking,
+    request::Request,
+    transaction::{Known, Transaction},
 };
+use crate::error::{Error, Result};
+
+/// A transaction without the lock that turns out to be stale costs a load, so it is only tried after this long
+/// without news of another replica.
+const ALONE_AFTER: Duration = Duration::from_secs(1);
+/// Or after this many times as long as the last load took, so that a large group spends little of its time on them.
+const ALONE_AFTER_LOADS: u32 = 50;
+/// A follower pauses for so many times as long as catching up took, up to a limit.
+const FOLLOW_AFTER_LOOKS: u32 = 20;
+const FOLLOW_AFTER: Duration = Duration::from_millis(100);
+/// Other replicas leave a round to the group's writer for this long. It is far less than counts as an outage.
+const WRITERS_HEAD_START: Duration = Duration::from_millis(200);
 
 pub(super) struct Writer {
     dispatch: Dispatch,
     group: GroupId,
-    /// The group as of the last commit seen here, with its revision. Good while that is the newest.
-    known: Option<(Ledger, i64)>,
+    /// The group as of the last commit seen here. Good while that is the newest.
+    known: Option<Known>,
+    /// When it last had to catch up.
+    news_at: Instant,
+    load_took: Duration,
+    /// Before this, it does not catch up merely for those who wait for a job.
+    follow_from: Instant,
     /// The one that was last heard of from the database.
     hinted_revision: i64,
     round_at: Instant,
     gathered: Gathering,
     parking: Parking,
     launches: Launches,
-    milestones: watch::Sender<()>,
+    data_checks: DataChecks,
+    objects: ObjectWork,
+    milestones: Announcer,
+    /// That of `known`.
+    head: watch::Sender<Head>,
     /// Syncs were left in the queue when the last batch was taken.
     is_behind: bool,
     is_failing: bool,
@@ -39,12 +64,18 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub fn new(dispatch: Dispatch, group: GroupId, milestones: watch::Sender<()>) -> Self {
+    pub fn new(dispatch: Dispatch, group: GroupId, milestones: Announcer, head: watch::Sender<Head>) -> Self {
         Self {
             launches: Launches::new(dispatch.clone(), dispatch.0.launchers.clone(), dispatch.0.server.host),
+            data_checks: DataChecks::new(dispatch.clone()),
+            objects: ObjectWork::new(dispatch.clone()),
             dispatch,
             group,
+            head,
             known: None,
+            news_at: Instant::now(),
+            load_took: Duration::ZERO,
+            follow_from: Instant::now(),
             hinted_revision: 0,
             round_at: Instant::now(),
             gathered: Gathering::default(),
@@ -74,10 +105,10 @@ impl Writer {
             if self.gathered.due_at().unwrap_or(self.round_at).min(self.round_at) <= Instant::now() {
                 let mut batch = self.gathered.take();
                 self.is_behind = inbox.syncs() > 0;
-                batch.retain_mut(Request::is_still_wanted);
+                batch.retain_mut(Request::trim_if_abandoned);
                 self.commit(batch).await;
             }
-            if let Some((ledger, _)) = &self.known {
+            if let Some(Known { ledger, .. }) = &self.known {
                 let soon_back = self.parking.answer(ledger, closing.is_cancelled());
                 if soon_back > 0 {
                     self.gathered.expect(soon_back + inbox.syncs(), Instant::now());
@@ -92,17 +123,23 @@ impl Writer {
                 self.hinted_revision = *revision;
             }
         }
-        arrived.retain_mut(|request| request.is_still_wanted() && self.needs_transaction(request));
-        let current = self.known.as_ref().filter(|(_, revision)| *revision >= self.hinted_revision);
-        self.gathered.add(arrived, current.map(|(ledger, _)| ledger), Instant::now());
+        arrived.retain_mut(|request| request.trim_if_abandoned() && self.needs_transaction(request));
+        if self.is_known_before(self.hinted_revision) && self.milestones.has_listeners() {
+            self.round_at = self.round_at.min(self.follow_from);
+        }
+        let current = self.known.as_ref().filter(|known| known.revision.number >= self.hinted_revision);
+        self.gathered.add(arrived, current.map(|known| &known.ledger), Instant::now());
     }
 
     fn needs_transaction(&self, request: &Request) -> bool {
         let Request::Hint { revision, is_from_poll } = *request else { return true };
-        // Catching up takes the lock, so it is only done at once when someone here waits.
-        let is_awaited =
-            !self.parking.is_empty() || !self.gathered.is_empty() || self.milestones.receiver_count() > 0;
-        self.known.as_ref().is_some_and(|(_, known)| *known < revision) && (is_from_poll || is_awaited)
+        // Catching up costs as much as writing did, so it is only done at once when an executor here waits.
+        self.is_known_before(revision)
+            && (is_from_poll || !self.parking.is_empty() || !self.gathered.is_empty())
+    }
+
+    fn is_known_before(&self, revision: i64) -> bool {
+        self.known.as_ref().is_some_and(|known| known.revision.number < revision)
     }
 
     /// A batch that is refused is split, so that one bad request fails alone.
@@ -119,6 +156,11 @@ impl Writer {
                 Err(error) if batch.len() > 1 && error.0.status != 503 => {
                     batches.push(batch.split_off(batch.len() / 2));
                     batches.push(batch);
+                }
+                // It fails alone. A transaction follows at once, so that parked syncs have a ledger to be answered from.
+                Err(error) if error.0.status != 503 && !batch.is_empty() && !self.is_over => {
+                    self.round_at = Instant::now();
+                    batch.into_iter().for_each(|request| request.fail(error.clone()));
                 }
                 Err(error) => {
                     if error.0.status == 503 && !std::mem::replace(&mut self.is_failing, true) {
@@ -139,133 +181,160 @@ impl Writer {
         for request in batch {
             match request {
                 Request::Write { write, .. } => write.conclude(Ok(())),
-                Request::Sync(sync) => self.parking.park(*sync),
+                Request::Sync(sync) => self.parking.park(*sync, self.gathered.patience()),
                 Request::Hint { .. } => {}
             }
         }
     }
 
-    /// Whatever goes wrong in here leaves `known` empty, and the next transaction loads afresh.
+    /// The five steps of docs/architecture.md. Whatever goes wrong leaves `known` empty, and the next one loads afresh.
     async fn transact(&mut self, batch: &mut [Request]) -> Result<()> {
-        let (shared, is_shared) = (self.dispatch.0.clone(), self.dispatch.is_shared());
-        let known_revision = self.known.as_ref().map(|(_, revision)| *revision);
-        let Some((mut locked, locked_at, mut ledger)) = self.lock_and_catch_up(is_shared).await? else {
-            self.is_over = true;
-            return Err(Problem::new(410, "executor_gone", "Its group no longer exists.").into());
+        let (store, is_shared) = (self.dispatch.0.store.clone(), self.dispatch.is_shared());
+        let is_idle =
+            self.parking.is_empty() && batch.iter().all(|request| matches!(request, Request::Hint { .. }));
+        if is_shared && is_idle && self.only_follow().await? {
+            return Ok(());
+        }
+        loop {
+            let (began_at, before) = (Instant::now(), self.known.as_ref().map(|known| known.revision));
+            let skips_lock = self.may_skip_lock(batch, is_shared);
+            let mut transaction = self.begin(skips_lock, is_shared).await?;
+            if before.is_none() {
+                self.load_took = began_at.elapsed().min(ALONE_AFTER);
+            }
+            let is_news = before != Some(transaction.follows);
+            for request in batch.iter_mut() {
+                request.apply(&mut transaction).await?;
+            }
+            let changes = self.decide(&mut transaction.ledger, batch);
+            let Some(known) = transaction.save(&store, changes.as_ref(), is_shared).await? else {
+                self.dispatch.metrics().note_conflict();
+                continue;
+            };
+            if is_news {
+                self.act_on_news(&known.ledger);
+            }
+            if let Some(changes) = &changes {
+                self.gathered.note_transaction(began_at.elapsed());
+                self.act_on(&known, changes, began_at);
+            }
+            self.keep(known);
+            return Ok(());
+        }
+    }
+
+    /// While nobody here needs anything of a group that another replica writes, it is only kept up with.
+    async fn only_follow(&mut self) -> Result<bool> {
+        let host = self.dispatch.0.server.host;
+        let Some(known) = self.known.take_if(|known| !is_writer(host, &known.ledger)) else {
+            return Ok(false);
         };
-        let is_news = known_revision != Some(locked.revision);
-        ledger.begin(locked.now, rand::random());
-        for request in batch.iter_mut() {
-            request.apply(&mut ledger, &mut locked).await?;
+        let (before, began_at) = (known.revision, Instant::now());
+        let Some(known) = known.catch_up(&self.dispatch.0.store, self.dispatch.0.server).await? else {
+            return Ok(false);
+        };
+        self.follow_from = Instant::now() + (began_at.elapsed() * FOLLOW_AFTER_LOOKS).min(FOLLOW_AFTER);
+        if known.revision != before {
+            self.act_on_news(&known.ledger);
         }
-        let mut listening = BTreeMap::new();
-        if ledger.has_jobs() {
-            listening = self.parking.listening();
-            listening.extend(batch.iter().filter_map(|request| match request {
-                Request::Sync(sync) if matches!(sync.receipt, Some(Ok(_))) && !sync.reply.is_closed() => {
-                    Some((sync.executor, &sync.request))
-                }
-                _ => None,
-            }));
+        self.keep(known);
+        Ok(self.round_at > Instant::now())
+    }
+
+    /// Whether a transaction without the lock is likely to stand.
+    fn may_skip_lock(&self, batch: &[Request], is_shared: bool) -> bool {
+        let Some(Known { ledger, revision, clock }) = &self.known else { return false };
+        let is_quiet = self.news_at.elapsed() > ALONE_AFTER.max(self.load_took * ALONE_AFTER_LOADS);
+        let is_alone = !is_shared || (is_writer(self.dispatch.0.server.host, ledger) && is_quiet);
+        let is_likely_current = is_alone && revision.number >= self.hinted_revision && clock.is_fresh();
+        is_likely_current
+            && self.dispatch.0.store.can_commit_without_lock()
+            && !batch.iter().any(|request| request.needs_history(ledger))
+    }
+
+    async fn begin(&mut self, skips_lock: bool, is_shared: bool) -> Result<Transaction> {
+        let (store, server) = (&self.dispatch.0.store, self.dispatch.0.server);
+        match self.known.take() {
+            Some(known) if skips_lock => Ok(Transaction::without_lock(known)),
+            known => {
+                Transaction::with_lock(store, server, self.group, known, is_shared).await?.ok_or_else(|| {
+                    self.is_over = true;
+                    Problem::new(410, "executor_gone", "Its group no longer exists.").into()
+                })
+            }
         }
+    }
+
+    /// Gives tasks to the syncs that wait, and runs a round if one is due.
+    fn decide(&self, ledger: &mut Ledger, batch: &[Request]) -> Option<Changes> {
         if self.is_behind {
             ledger.note_backlog_of_syncs();
         }
-        ledger.note_no_requests(shared.traffic.silence_anywhere());
-        let changes = ledger.finish(&listening);
+        ledger.note_no_requests(self.dispatch.traffic().silence_anywhere());
+        ledger.finish(self.parking.listening().chain(batch.iter().filter_map(Request::listening)))
+    }
 
-        let mut revision = locked.revision;
-        match &changes {
-            Some(changes) => revision = locked.commit(ledger.group(), changes, is_shared).await?,
-            None => locked.release().await?,
-        }
+    /// After changes that were not made here, and so are not known one by one.
+    fn act_on_news(&mut self, ledger: &Ledger) {
+        self.news_at = Instant::now();
+        self.parking.touch_all();
+        self.parking.forget_those_not_in(ledger);
+        self.launches.catch_up(ledger);
+        self.objects.catch_up(ledger);
+        self.milestones.announce(|_| Some(Milestone::Unknown));
+    }
 
-        match &changes {
-            _ if is_news => self.parking.touch_all(),
-            Some(changes) => self.parking.touch(changes),
-            None => {}
-        }
-        if is_news || changes.as_ref().is_some_and(reaches_a_milestone) {
-            self.milestones.send_replace(());
-        }
-        if is_news || ledger.is_stirred() {
-            self.launches.catch_up(&ledger);
+    fn act_on(&mut self, Known { ledger, revision, .. }: &Known, changes: &Changes, began_at: Instant) {
+        let (shared, name) = (self.dispatch.0.clone(), &ledger.group().name);
+        self.parking.touch(changes);
+        self.milestones.announce(|topic| Milestone::reached_by(changes, topic));
+        // An executor does not change its state without one.
+        if !changes.events.is_empty() {
+            self.launches.catch_up(ledger);
         }
         if ledger.group().last_round_at == Some(ledger.now()) {
-            shared.metrics.note_round(&ledger.group().name, locked_at.elapsed());
+            shared.metrics.note_round(name, began_at.elapsed());
+            self.data_checks.catch_up(ledger);
+            self.objects.catch_up(ledger);
         }
-        if let Some(changes) = changes.filter(|_| ledger.is_stirred()) {
-            if is_shared {
-                shared.outbox.post(self.group, revision);
+        if changes.needs_round {
+            if self.dispatch.is_shared() {
+                shared.outbox.post(self.group, revision.number);
             }
-            shared.metrics.note_changes(&ledger.group().name, &changes, ledger.now());
-            self.note(&ledger, &changes);
-        }
-        // The extra millisecond makes up for rounding, so that the round is really due on waking.
-        self.round_at =
-            locked_at + ledger.group().next_round_at.since(ledger.now()).to_std() + Duration::from_millis(1);
-        self.is_over = ledger.is_over();
-        self.known = Some((ledger, revision));
-        Ok(())
-    }
-
-    /// The group as it is now: from what is known and the journal if that reaches, or else from its rows.
-    async fn lock_and_catch_up(&mut self, is_shared: bool) -> Result<Option<(LockedGroup, Instant, Ledger)>> {
-        let (store, server) = (&self.dispatch.0.store, self.dispatch.0.server);
-        // With other replicas at work it is loaded without the lock, so that they are not held up meanwhile.
-        let (mut known, mut may_peek) = (self.known.take(), is_shared);
-        loop {
-            if known.is_none() && std::mem::take(&mut may_peek) {
-                known = store
-                    .peek_at_group(self.group)
-                    .await?
-                    .map(|(records, revision)| (Ledger::load(records, server), revision));
-            }
-            let Some(mut locked) = store.lock_group(self.group).await? else { return Ok(None) };
-            let locked_at = Instant::now();
-            let ledger = match follow_journal(known.take(), &mut locked).await? {
-                Some(ledger) => ledger,
-                None if may_peek => {
-                    locked.release().await?;
-                    continue;
-                }
-                None => Ledger::load(locked.load().await?, server),
-            };
-            return Ok(Some((locked, locked_at, ledger)));
+            shared.metrics.note_changes(name, changes, ledger.now());
+            log_events(name, changes);
         }
     }
 
-    fn note(&mut self, ledger: &Ledger, changes: &Changes) {
-        for gone in changes.executors.iter().filter(|executor| executor.gone_at.is_some()) {
-            self.parking.forget(gone.id);
-        }
-        for event in &changes.events {
-            let (executor, job) =
-                (event.executor.map(tracing::field::display), event.job.map(tracing::field::display));
-            // Messages quote names and errors from users, which must not be able to forge a log line.
-            let message = event.message.replace(char::is_control, " ");
-            tracing::info!(
-                group = ledger.group().name,
-                kind = event.kind,
-                actor = event.actor,
-                executor,
-                job,
-                "{message}"
-            );
-        }
+    fn keep(&mut self, known: Known) {
+        let (group, server) = (known.ledger.group(), self.dispatch.0.server);
+        let is_follower = self.dispatch.is_shared() && !is_writer(server.host, &known.ledger);
+        let head_start = if is_follower {
+            WRITERS_HEAD_START.min(server.heartbeat_interval().to_std() / 4)
+        } else {
+            Duration::ZERO
+        };
+        self.round_at = known.clock.instant_of(group.next_round_at) + head_start;
+        self.is_over = known.ledger.is_over();
+        self.head.send_replace(Head {
+            revision: known.revision.number,
+            writer: group.writer.map(|(host, _)| host),
+            has_backlog: group.backlog > 0,
+        });
+        self.known = Some(known);
     }
 }
 
-async fn follow_journal(known: Option<(Ledger, i64)>, locked: &mut LockedGroup) -> Result<Option<Ledger>> {
-    let Some((ledger, revision)) = known else { return Ok(None) };
-    let Some(missed) = locked.changes_since(revision, ledger.group().served_at).await? else {
-        return Ok(None);
-    };
-    Ok(missed.into_iter().try_fold(ledger, |ledger, (group, changes)| ledger.replay(group, changes)))
+fn is_writer(host: HostId, ledger: &Ledger) -> bool {
+    ledger.group().writer.is_some_and(|(writer, _)| writer == host)
 }
 
-fn reaches_a_milestone(changes: &Changes) -> bool {
-    changes.jobs.iter().any(|job| job.finished_at.is_some())
-        || changes.datasets.iter().any(|dataset| dataset.state == DatasetState::Released)
-        || changes.copies.values().any(Option::is_none)
+fn log_events(group: &str, changes: &Changes) {
+    for event in &changes.events {
+        let (executor, job) =
+            (event.executor.map(tracing::field::display), event.job.map(tracing::field::display));
+        // Messages quote names and errors from users, which must not be able to forge a log line.
+        let message = event.message.replace(char::is_control, " ");
+        tracing::info!(group, kind = event.kind, actor = event.actor, executor, job, "{message}");
+    }
 }

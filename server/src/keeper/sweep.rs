@@ -5,8 +5,7 @@ use std::time::Duration;
 use futures_util::{StreamExt, future::join_all, stream};
 use slackwater_store::Store;
 
-use super::Launchers;
-use crate::chores::Chore;
+use crate::{chores::Chore, launchers::Launchers};
 
 const STOPS_AT_ONCE: usize = 16;
 

@@ -27,6 +27,7 @@ pub(super) async fn find_or_download(
     required_major: Option<u32>,
 ) -> anyhow::Result<PathBuf> {
     let cache = download::cache_dir(account);
+    download::clean_up(&cache);
     let mut usable = Vec::new();
     for dir in candidates(options).into_iter().chain(versioned(&cache, "postgresql-")) {
         let major = major_version(&dir, account).await.ok();

@@ -10,47 +10,66 @@ use slackwater_store::Store;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::Options;
+use super::{Options, pod_watches::CheckWatches, urls::Urls};
 use crate::{
+    app::App,
     chores::{Background, Chore},
     data_dir::DataDir,
     dispatch::Dispatch,
-    keeper::{Launchers, MarkPods, RecordReports, Sweep},
+    keeper::{MarkPods, RecordReports, Sweep, WatchEngines},
+    launchers::Launchers,
+    object_stores::{ObjectStores, SweepStores},
     prune::Prune,
+    relay::Relay,
     replicas::CheckIn,
     secrets::Signer,
 };
 
 const LONGEST_SWEEP_PAUSE: Duration = Duration::from_secs(30);
+/// Listing a store costs money, so it is done once for so many other sweeps.
+const SWEEPS_PER_STORE_SWEEP: u32 = 20;
 
 pub(super) async fn start(
     options: &Options,
     store: &Store,
     data_dir: &DataDir,
-    public_url: &str,
+    urls: &Urls,
     signer: &Signer,
     closing: &CancellationToken,
     background: &Background,
-) -> anyhow::Result<Dispatch> {
+) -> anyhow::Result<(Dispatch, Relay)> {
     // The Kubernetes client takes whichever TLS provider has been chosen, as this does.
     drop(slackwater_client::http_builder(false));
-    let url =
-        options.executor_url.as_ref().map_or(public_url, |url| url.as_str().trim_end_matches('/')).to_owned();
+    let url = urls.for_executors.clone();
     let program = std::env::current_exe().context("cannot find this program's own path")?;
     let (reporter, reports) = mpsc::unbounded_channel();
     let bundled_command = vec![program.into(), "executor".into(), "start".into()];
     let launchers = Launchers {
-        local: Arc::new(LocalLauncher::new(data_dir.executors(), bundled_command, reporter.clone())),
+        local: Arc::new(LocalLauncher::new(
+            data_dir.executors(),
+            signer.installation(),
+            bundled_command,
+            reporter.clone(),
+        )),
         cluster: Arc::new(Cluster::new(options.kubeconfig.clone(), signer.installation(), reporter)),
         allowed: options.launchers.clone(),
         url: url.clone(),
         signer: signer.clone(),
     };
     let server = Server { host: data_dir.host, heartbeat_timeout: options.heartbeat_timeout };
-    let dispatch =
-        Dispatch::start(store.clone(), server, launchers.clone(), closing.clone(), background.clone());
+    let stores = ObjectStores::open(&options.stores, data_dir, &signer.installation())?;
+    let dispatch = Dispatch::start(
+        store.clone(),
+        server,
+        launchers.clone(),
+        stores,
+        closing.clone(),
+        background.clone(),
+    );
 
+    let relay = Relay::new(server, urls.for_replicas.clone());
     let mut check_in = CheckIn {
+        relay: relay.clone(),
         store: store.clone(),
         dispatch: dispatch.clone(),
         launcher: launchers.local.clone(),
@@ -70,8 +89,17 @@ pub(super) async fn start(
         pending: None,
     });
     background.repeat(MarkPods { store: store.clone(), cluster: launchers.cluster.clone() });
+    background.repeat(WatchEngines::new(store.clone(), dispatch.clone()));
+    background.repeat(CheckWatches(launchers.cluster.clone()));
     let every = options.heartbeat_timeout.min(LONGEST_SWEEP_PAUSE).to_std();
     background.repeat(Sweep { store: store.clone(), launchers, every });
     background.repeat(Prune { store: store.clone(), history: options.history });
-    Ok(dispatch)
+    Ok((dispatch, relay))
+}
+
+/// Only once nothing can fail the start, since a listing that an exit cuts off is reported as the store's fault.
+pub(super) fn sweep_stores(options: &Options, app: &App) {
+    let every = options.heartbeat_timeout.min(LONGEST_SWEEP_PAUSE).to_std() * SWEEPS_PER_STORE_SWEEP;
+    let (database, stores) = (app.store.clone(), app.dispatch.object_stores().clone());
+    app.background.repeat(SweepStores { database, stores, every });
 }

@@ -1,12 +1,12 @@
 //! The flags of `slackwater serve`.
 
-use std::path::PathBuf;
+use std::{net::IpAddr, path::PathBuf};
 
 use anyhow::ensure;
 use clap::builder::PossibleValuesParser;
 use slackwater_model::{Duration, LauncherSpec};
 
-use crate::{postgres, prune::SHORTEST_HISTORY};
+use crate::{object_stores::StoreFlag, postgres, prune::SHORTEST_HISTORY};
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7420";
 const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -20,7 +20,7 @@ pub struct Options {
     /// The address for the API and the dashboard
     #[arg(long, env = "SLACKWATER_LISTEN", default_value = DEFAULT_ADDRESS, value_name = "ADDRESS")]
     pub listen: String,
-    /// Where to keep the admin token, local executors' files and the private Postgres [default: ~/.local/share/slackwater]
+    /// Where to keep the admin token, local executors' files, the store `local` and the private Postgres [default: ~/.local/share/slackwater]
     #[arg(long, env = "SLACKWATER_DATA_DIR", value_name = "DIR")]
     pub data_dir: Option<PathBuf>,
     /// A Postgres to use in place of the private one; add ?sslmode=verify-full for TLS
@@ -35,6 +35,9 @@ pub struct Options {
     /// The URL at which launched executors reach it, if that is not --public-url
     #[arg(long, env = "SLACKWATER_EXECUTOR_URL", value_name = "URL")]
     pub executor_url: Option<url::Url>,
+    /// The address at which other replicas reach this one, if they all have the same URL
+    #[arg(long, env = "SLACKWATER_REPLICA_IP", value_name = "IP")]
+    pub replica_ip: Option<IpAddr>,
     /// Serve HTTPS with this PEM certificate chain, which is read again when it changes
     #[arg(long, env = "SLACKWATER_TLS_CERT", requires = "tls_key", value_name = "FILE")]
     pub tls_cert: Option<PathBuf>,
@@ -45,6 +48,9 @@ pub struct Options {
     #[arg(long, env = "SLACKWATER_LAUNCHERS", value_delimiter = ',', value_name = "KINDS")]
     #[arg(value_parser = PossibleValuesParser::new(LauncherSpec::KINDS), default_values = LauncherSpec::KINDS)]
     pub launchers: Vec<String>,
+    /// An object store that groups may name: s3://, gs://, az:// or file://. Repeat it for several
+    #[arg(long = "store", env = "SLACKWATER_STORE", value_delimiter = ',', value_name = "NAME=URL")]
+    pub stores: Vec<StoreFlag>,
     /// How to reach Kubernetes [default: as kubectl does, or else as this pod's service account]
     #[arg(long, env = "SLACKWATER_KUBECONFIG", value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
@@ -57,6 +63,9 @@ pub struct Options {
     /// The admin token, in place of the one in the data directory. Prefer the variable: flags show in `ps`
     #[arg(long, env = "SLACKWATER_ADMIN_TOKEN", hide_env_values = true, value_name = "TOKEN")]
     pub admin_token: Option<String>,
+    /// Keep nothing: use a temporary directory, and end with all executors and data when standard input is closed
+    #[arg(long, conflicts_with_all = ["data_dir", "database_url", "public_url", "tls_cert"])]
+    pub temporary: bool,
     #[command(flatten)]
     pub postgres: postgres::Options,
 }
@@ -70,6 +79,8 @@ impl Default for Options {
             database_connections: DATABASE_CONNECTIONS,
             public_url: None,
             executor_url: None,
+            replica_ip: None,
+            stores: Vec::new(),
             kubeconfig: None,
             tls_cert: None,
             tls_key: None,
@@ -77,6 +88,7 @@ impl Default for Options {
             heartbeat_timeout: HEARTBEAT_TIMEOUT,
             history: HISTORY,
             admin_token: None,
+            temporary: false,
             postgres: postgres::Options::default(),
         }
     }

@@ -1,10 +1,9 @@
 //! A workload from what a live group has run.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use reqwest::Method;
 use slackwater_cli::{cursor_before, failure::Exit, table::now};
 use slackwater_client::Client;
-use slackwater_model::{Attempt, Duration, Job, Page, Stage, Task, TaskState, Time, limits};
+use slackwater_model::{Attempt, Duration, Job, Stage, Task, TaskState, Time, limits};
 use slackwater_planner::simulation::Arrival;
 
 const STAGES_AT_ONCE: usize = 8;
@@ -14,12 +13,8 @@ const SAMPLED_PARTS: u32 = 20;
 pub(super) async fn jobs(client: &Client, group: &str, range: Duration) -> anyhow::Result<Vec<Arrival>> {
     let (since, mut jobs, mut cursor) = (now() - range, Vec::new(), None::<String>);
     loop {
-        let request = client.request(Method::GET, &[&"jobs"]).query(&(
-            ("group", group),
-            ("limit", limits::PAGE),
-            ("cursor", cursor),
-        ));
-        let page: Page<Job> = client.json(request).await?;
+        let page =
+            client.api().list_jobs().group(group).limit(limits::PAGE).cursor(cursor.as_deref()).await?;
         cursor = page.next_cursor.filter(|_| page.items.iter().all(|job| job.created_at >= since));
         jobs.extend(page.items.into_iter().filter(|job| job.created_at >= since));
         if cursor.is_none() {
@@ -51,13 +46,8 @@ async fn sample(client: &Client, job: &Job, position: usize) -> anyhow::Result<V
         let (length, mut first) = ((share as u32).div_ceil(parts), 0);
         for part in (0..parts).filter(|_| length > 0) {
             first = first.max(ended * part / parts);
-            let request = client.request(Method::GET, &[&"jobs", &job.id, &"tasks"]).query(&(
-                ("stage", name),
-                ("state", state),
-                ("limit", length),
-                ("cursor", cursor_before(position, first)),
-            ));
-            let Page::<Task> { items, .. } = client.json(request).await?;
+            let list = client.api().list_tasks(job.id).stage(name.as_str()).state(state).limit(length);
+            let items = list.cursor(cursor_before(position, first).as_deref()).await?.items;
             let Some(last) = items.last() else { break };
             first = last.index + 1;
             sample.extend(items);

@@ -1,27 +1,30 @@
-//! Looking at datasets and releasing them.
+//! Looking at datasets, keeping them and releasing them.
 
 use std::ops::Range;
 
 use serde_json::Value;
 use slackwater_model::{
     Dataset, DatasetId, DatasetPatch, DatasetState, Document, Duration, JobId, Page, Partition, Problem,
-    records::{GroupId, Placement},
 };
+use slackwater_planner::Act;
+use slackwater_records::{GroupId, Placement};
 use slackwater_store::{DatasetFilter, InGroup, Listing};
 
-use super::{jobs::check_stage, visible};
+use super::{Mode, Outcome, jobs::check_stage, visible};
 use crate::{
     app::App,
     auth::{Permission, User},
+    dispatch::{Milestone, Topic},
     error::Result,
 };
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Release {
     /// Do not wait for what still uses the data.
     pub force: bool,
     /// How long to wait for the executors to confirm.
     pub wait: Option<Duration>,
+    pub mode: Mode,
 }
 
 impl App {
@@ -66,15 +69,37 @@ impl App {
 
     /// Those that are released too.
     pub async fn datasets_of_job(&self, user: &User, id: JobId) -> Result<Vec<Dataset>> {
-        let stages = self.find_job(user, Permission::See, id).await?.item.stages;
-        let ids: Vec<_> = stages.into_iter().filter_map(|stage| stage.dataset).collect();
-        Ok(self.store.datasets_by_id(&ids).await?.into_iter().map(|found| found.item).collect())
+        self.datasets_by_id(&self.find_job_data(user, Permission::See, id, None).await?.item).await
     }
 
-    pub async fn release_dataset(&self, user: &User, id: &DatasetId, release: Release) -> Result<Dataset> {
+    async fn datasets_by_id(&self, ids: &[DatasetId]) -> Result<Vec<Dataset>> {
+        Ok(self.store.datasets_by_id(ids).await?.into_iter().map(|found| found.item).collect())
+    }
+
+    /// The output of one stage, or of all.
+    async fn find_job_data(
+        &self,
+        user: &User,
+        permission: Permission,
+        id: JobId,
+        stage: Option<&str>,
+    ) -> Result<InGroup<Vec<DatasetId>>> {
+        let InGroup { group_id, item: job } = self.find_job(user, permission, id).await?;
+        check_stage(&job, stage)?;
+        let stages = job.stages.into_iter().filter(|each| stage.is_none_or(|name| name == each.name));
+        Ok(InGroup { group_id, item: stages.filter_map(|stage| stage.dataset).collect() })
+    }
+
+    pub async fn release_dataset(
+        &self,
+        user: &User,
+        id: &DatasetId,
+        release: Release,
+    ) -> Result<Outcome<Dataset>> {
         let found = self.find_dataset(user, Permission::Use, id).await?;
-        let released = self.release(user, found.group_id, vec![id.clone()], release).await?.pop();
-        Ok(released.ok_or_else(|| Problem::not_found("dataset", id))?)
+        let Outcome { mut item, forecast } =
+            self.release(user, found.group_id, vec![id.clone()], release).await?;
+        Ok(Outcome { item: item.items.pop().ok_or_else(|| Problem::not_found("dataset", id))?, forecast })
     }
 
     /// Also says whether the partition is gone from every disk.
@@ -83,18 +108,82 @@ impl App {
         user: &User,
         id: &DatasetId,
         index: u32,
-        release: Release,
-    ) -> Result<(Dataset, bool)> {
-        let InGroup { group_id, item } = self.find_dataset(user, Permission::Use, id).await?;
-        check_index(&item, index)?;
-        let (dataset, actor) = (id.clone(), user.name.clone());
-        self.dispatch
-            .write(group_id, move |ledger| ledger.release_partition(&dataset, index, release.force, &actor))
-            .await?;
+        Release { force, wait, mode }: Release,
+    ) -> Result<(Outcome<Dataset>, bool)> {
+        let group_id = self.find_dataset(user, Permission::Use, id).await?.group_id;
+        let Outcome { forecast, .. } = self.release_partitions(user, id, &[index], force, mode).await?;
         let read = || async { Ok(!self.store.partition_status(id, index).await?.is_on_disk) };
-        let is_gone =
-            self.wait_for(group_id, release.wait.unwrap_or_default(), read, |is_gone| *is_gone).await?;
-        Ok((self.dataset(user, id).await?, is_gone))
+        let wait = wait.filter(|_| forecast.is_none()).unwrap_or_default();
+        let is_gone = self
+            .wait_for(
+                (group_id, Topic::JobsAndData),
+                wait,
+                |it| it.concerns_dataset(id),
+                read,
+                |is_gone| *is_gone,
+            )
+            .await?;
+        Ok((Outcome { item: self.dataset(user, id).await?, forecast }, is_gone))
+    }
+
+    pub async fn release_partitions(
+        &self,
+        user: &User,
+        id: &DatasetId,
+        indexes: &[u32],
+        force: bool,
+        mode: Mode,
+    ) -> Result<Outcome<Dataset>> {
+        let InGroup { group_id, item } = self.find_dataset(user, Permission::Use, id).await?;
+        indexes.iter().try_for_each(|index| check_index(&item, *index))?;
+        let act = Act::ReleasePartitions { dataset: id.clone(), indexes: indexes.to_vec(), force };
+        Ok(Outcome {
+            forecast: self.act(user, group_id, act, mode).await?,
+            item: self.dataset(user, id).await?,
+        })
+    }
+
+    pub async fn release_job_data(
+        &self,
+        user: &User,
+        id: JobId,
+        stage: Option<&str>,
+        release: Release,
+    ) -> Result<Outcome<Page<Dataset>>> {
+        let InGroup { group_id, item: ids } = self.find_job_data(user, Permission::Use, id, stage).await?;
+        self.release(user, group_id, ids, release).await
+    }
+
+    async fn release(
+        &self,
+        user: &User,
+        group: GroupId,
+        ids: Vec<DatasetId>,
+        Release { force, wait, mode }: Release,
+    ) -> Result<Outcome<Page<Dataset>>> {
+        let forecast = self.act(user, group, Act::Release { datasets: ids.clone(), force }, mode).await?;
+        let are_released =
+            |datasets: &Vec<Dataset>| datasets.iter().all(|dataset| dataset.state == DatasetState::Released);
+        let concerns = |milestone: &Milestone| ids.iter().any(|id| milestone.concerns_dataset(id));
+        let wait = wait.filter(|_| forecast.is_none()).unwrap_or_default();
+        let items = self
+            .wait_for((group, Topic::JobsAndData), wait, concerns, || self.datasets_by_id(&ids), are_released)
+            .await?;
+        Ok(Outcome { item: Page { items, next_cursor: None }, forecast })
+    }
+
+    pub async fn call_off_release(&self, user: &User, id: &DatasetId) -> Result<Dataset> {
+        let group = self.find_dataset(user, Permission::Use, id).await?.group_id;
+        let (ids, actor) = ([id.clone()], user.name.clone());
+        self.dispatch.write(group, move |ledger| ledger.call_off_releases(&ids, &actor)).await?;
+        self.dataset(user, id).await
+    }
+
+    pub async fn call_off_job_release(&self, user: &User, id: JobId) -> Result<Page<Dataset>> {
+        let InGroup { group_id, item: ids } = self.find_job_data(user, Permission::Use, id, None).await?;
+        let actor = user.name.clone();
+        self.dispatch.write(group_id, move |ledger| ledger.call_off_releases(&ids, &actor)).await?;
+        Ok(Page { items: self.datasets_of_job(user, id).await?, next_cursor: None })
     }
 
     pub async fn patch_dataset(&self, user: &User, id: &DatasetId, body: Value) -> Result<Dataset> {
@@ -104,40 +193,11 @@ impl App {
         self.dataset(user, id).await
     }
 
-    pub async fn release_job_data(
-        &self,
-        user: &User,
-        id: JobId,
-        stage: Option<&str>,
-        release: Release,
-    ) -> Result<Page<Dataset>> {
-        let InGroup { group_id, item: job } = self.find_job(user, Permission::Use, id).await?;
-        check_stage(&job, stage)?;
-        let stages = job.stages.into_iter().filter(|each| stage.is_none_or(|name| name == each.name));
-        let items =
-            self.release(user, group_id, stages.filter_map(|stage| stage.dataset).collect(), release).await?;
-        Ok(Page { items, next_cursor: None })
-    }
-
-    async fn release(
-        &self,
-        user: &User,
-        group: GroupId,
-        ids: Vec<DatasetId>,
-        release: Release,
-    ) -> Result<Vec<Dataset>> {
-        let (datasets, actor) = (ids.clone(), user.name.clone());
-        let request = self.dispatch.write(group, move |ledger| {
-            datasets.iter().for_each(|dataset| ledger.release_dataset(dataset, release.force, &actor));
-            Ok(())
-        });
-        request.await?;
-        let read = || async {
-            Ok(self.store.datasets_by_id(&ids).await?.into_iter().map(|found| found.item).collect())
-        };
-        let are_released =
-            |datasets: &Vec<Dataset>| datasets.iter().all(|dataset| dataset.state == DatasetState::Released);
-        self.wait_for(group, release.wait.unwrap_or_default(), read, are_released).await
+    pub async fn patch_job_data(&self, user: &User, id: JobId, body: Value) -> Result<Page<Dataset>> {
+        let InGroup { group_id, item: ids } = self.find_job_data(user, Permission::Use, id, None).await?;
+        let (ttl, actor) = (DatasetPatch::read(body)?.ttl, user.name.clone());
+        self.dispatch.write(group_id, move |ledger| ledger.set_ttl_of_job(&ids, ttl, &actor)).await?;
+        Ok(Page { items: self.datasets_of_job(user, id).await?, next_cursor: None })
     }
 }
 

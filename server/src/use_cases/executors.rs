@@ -4,15 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 use slackwater_model::{
-    Document, DrainForecast, DrainRequest, Duration, Executor, ExecutorId, ExecutorState, Faults, JointDrain,
-    JointDrainRequest, Page, Problem, limits,
-    records::{GroupId, RunningTask, Share},
-    text::count,
+    Document, DrainForecast, DrainRequest, Executor, ExecutorId, ExecutorState, Faults, JointDrain,
+    JointDrainRequest, Page, Problem, limits, text::count,
 };
-use slackwater_planner::Ledger;
+use slackwater_planner::Act;
+use slackwater_records::{GroupId, RunningTask, Share};
 use slackwater_store::{ExecutorFilter, InGroup, Listing};
 
-use super::visible;
+use super::{Mode, Outcome, visible};
 use crate::{
     app::App,
     auth::{Permission, User},
@@ -55,29 +54,16 @@ impl App {
         Ok((executor, self.store.running_tasks(id, limit).await?, self.store.shares(id, limit).await?))
     }
 
-    /// What draining it would come to, and its group's `drain_timeout`.
-    pub async fn forecast_drain(
+    pub async fn drain_executor(
         &self,
         user: &User,
         id: ExecutorId,
-    ) -> Result<(Executor, DrainForecast, Duration)> {
-        let InGroup { group_id, item } = self.find_executor(user, Permission::Operate, id).await?;
-        let look = self.dispatch.write(group_id, move |ledger| {
-            let gone = || Problem::new(410, "executor_gone", format!("Executor {id} is gone."));
-            let forecast = ledger.forecast_drains(&[id].into()).pop().ok_or_else(gone)?;
-            Ok((forecast, ledger.settings().dynamic_allocation.drain_timeout))
-        });
-        look.await.map(|(forecast, timeout)| (item, forecast, timeout))
-    }
-
-    pub async fn drain_executor(&self, user: &User, id: ExecutorId, body: Value) -> Result<Executor> {
+        body: Value,
+        mode: Mode,
+    ) -> Result<Outcome<Executor>> {
         user.require(Permission::Operate)?;
-        let timeout = DrainRequest::read(body)?.timeout;
-        self.operate(user, id, move |ledger, actor| {
-            ledger.drain(id, timeout, actor);
-            Ok(())
-        })
-        .await
+        self.operate(user, id, Act::Drain { executor: id, timeout: DrainRequest::read(body)?.timeout }, mode)
+            .await
     }
 
     /// Each group's executors are drained in one transaction, so none is handed another's data.
@@ -126,34 +112,29 @@ impl App {
         Ok(by_group)
     }
 
-    pub async fn call_off_drain(&self, user: &User, id: ExecutorId) -> Result<Executor> {
-        self.operate(user, id, move |ledger, actor| ledger.call_off_drain(id, actor)).await
+    pub async fn call_off_drain(&self, user: &User, id: ExecutorId, mode: Mode) -> Result<Outcome<Executor>> {
+        self.operate(user, id, Act::CallOffDrain(id), mode).await
     }
 
-    pub async fn stop_executor(&self, user: &User, id: ExecutorId) -> Result<Executor> {
-        self.operate(user, id, move |ledger, actor| {
-            ledger.stop_executor(id, actor);
-            Ok(())
+    pub async fn stop_executor(&self, user: &User, id: ExecutorId, mode: Mode) -> Result<Outcome<Executor>> {
+        self.operate(user, id, Act::Stop(id), mode).await
+    }
+
+    async fn operate(&self, user: &User, id: ExecutorId, act: Act, mode: Mode) -> Result<Outcome<Executor>> {
+        let group = self.find_executor(user, Permission::Operate, id).await?.group_id;
+        Ok(Outcome {
+            forecast: self.act(user, group, act, mode).await?,
+            item: self.executor(user, id).await?,
         })
-        .await
-    }
-
-    async fn operate(
-        &self,
-        user: &User,
-        id: ExecutorId,
-        change: impl Fn(&mut Ledger, &str) -> std::result::Result<(), Problem> + Send + 'static,
-    ) -> Result<Executor> {
-        let (found, actor) = (self.find_executor(user, Permission::Operate, id).await?, user.name.clone());
-        self.dispatch.write(found.group_id, move |ledger| change(ledger, &actor)).await?;
-        self.executor(user, id).await
     }
 }
 
 fn summarize(forecasts: &[DrainForecast]) -> String {
     let sum = |amount: fn(&DrainForecast) -> u64| forecasts.iter().map(amount).sum::<u64>();
+    let has_own_work = forecasts.iter().any(|forecast| forecast.has_own_work);
+    let own = if has_own_work { ", and whatever their own work still has there" } else { "" };
     format!(
-        "Draining {} moves {}. At the deadline it interrupts up to {} and loses {}.",
+        "Draining {} moves {}. At the deadline it interrupts up to {} and loses {}{own}.",
         count(forecasts.len(), "executor"),
         count(sum(|forecast| forecast.moved_partitions), "partition"),
         count(sum(|forecast| forecast.interrupted_tasks.into()), "task"),

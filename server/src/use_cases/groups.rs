@@ -2,12 +2,14 @@
 
 use serde_json::{Value, json};
 use slackwater_model::{
-    Document, Executor, Faults, Group, GroupSpec, GroupStatus, LaunchRequest, LauncherSpec, Page, Problem,
-    check_name, limits, records::GroupId,
+    DemandReport, DemandStatus, Document, Executor, Faults, Group, GroupSpec, GroupStatus, LaunchRequest,
+    LauncherSpec, Page, Problem, Time, check_name, limits,
 };
+use slackwater_planner::Act;
+use slackwater_records::GroupId;
 use slackwater_store::{ExecutorFilter, Listing, StoredGroup};
 
-use super::visible;
+use super::{Mode, Outcome, visible};
 use crate::{
     app::App,
     auth::{Permission, User},
@@ -89,10 +91,13 @@ fn etag(id: GroupId, version: i64) -> String {
     format!("\"{id}.{version}\"")
 }
 
-/// A launcher's command, environment and template may hold credentials, so only an admin sees them.
+/// A launcher's command, environment and template, and a worker's arguments, may hold credentials, so only an admin sees them.
 fn shown_to(user: &User, mut group: Group) -> Group {
+    if user.may(Permission::Administer) {
+        return group;
+    }
+    group.spec.engine.iter_mut().for_each(|engine| engine.args = None);
     match &mut group.spec.launcher {
-        _ if user.may(Permission::Administer) => {}
         LauncherSpec::Local { command, env } => (*command, *env) = (None, None),
         LauncherSpec::Kubernetes { pod_template, .. } => *pod_template = None,
         _ => {}
@@ -140,6 +145,10 @@ impl App {
                 format!("must be one that the server's --launchers allows: {}", self.launchers.join(", "));
             return Err(Problem::invalid_field("launcher.kind", rule).into());
         }
+        if let Some(store) = change.body["data"]["store"].as_str().and_then(|name| name.parse().ok()) {
+            let usable = self.dispatch.object_stores().for_writing(store);
+            usable.map_err(|why| Problem::invalid_field("data.store", format!("cannot be used: {why}")))?;
+        }
         let answer =
             |spec, etag, is_new| VersionedGroup { group: Group::new(name.to_owned(), spec), etag, is_new };
         let current = loop {
@@ -175,9 +184,35 @@ impl App {
         Ok(answer(spec, etag(id, version), false))
     }
 
-    pub async fn delete_group(&self, user: &User, name: &str, force: bool) -> Result<()> {
-        let (group, actor) = (self.find_group(user, Permission::Administer, name).await?, user.name.clone());
-        self.dispatch.write(group.id, move |ledger| ledger.delete_group(force, &actor)).await
+    pub async fn delete_group(
+        &self,
+        user: &User,
+        name: &str,
+        force: bool,
+        mode: Mode,
+    ) -> Result<Outcome<Group>> {
+        let StoredGroup { id, spec, .. } = self.find_group(user, Permission::Administer, name).await?;
+        let forecast = self.act(user, id, Act::DeleteGroup { force }, mode).await?;
+        Ok(Outcome { item: Group::new(name.to_owned(), spec), forecast })
+    }
+
+    /// When the group was deleted, unless there is one of this name now.
+    pub async fn group_deleted_at(&self, user: &User, name: &str) -> Result<Option<Time>> {
+        user.require(Permission::See)?;
+        user.require_group(name)?;
+        Ok(self.store.group_deleted_at(name).await?)
+    }
+
+    /// Without a `body` it withdraws the demand.
+    pub async fn report_demand(
+        &self,
+        user: &User,
+        name: &str,
+        body: Option<Value>,
+    ) -> Result<Option<DemandStatus>> {
+        let group = self.find_group(user, Permission::Operate, name).await?;
+        let report = body.map(DemandReport::read).transpose()?;
+        self.dispatch.write(group.id, move |ledger| ledger.report_demand(report)).await
     }
 
     pub async fn launch(&self, user: &User, name: &str, body: Value) -> Result<Page<Executor>> {

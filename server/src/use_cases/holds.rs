@@ -1,12 +1,15 @@
 //! Holds: those that users take, and the one that each read takes for as long as it lasts.
 
 use serde_json::Value;
-use slackwater_model::{DatasetId, Document, Duration, Hold, HoldId, HoldRequest, Page, records::GroupId};
+use slackwater_model::{Dataset, DatasetId, Document, Duration, Hold, HoldId, HoldRequest, Page};
+use slackwater_planner::Act;
+use slackwater_records::GroupId;
 use slackwater_store::Listing;
 use tokio::{sync::oneshot, time::sleep};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use uuid::Uuid;
 
+use super::{Mode, Outcome};
 use crate::{
     app::App,
     auth::{Permission, User},
@@ -19,6 +22,7 @@ const READ_HOLD_TTL: Duration = Duration::from_secs(30);
 /// Renewed while it lives, and ended when it is dropped.
 pub(super) struct ReadHold {
     pub id: HoldId,
+    pub group: GroupId,
     _until_dropped: DropGuard,
 }
 
@@ -45,13 +49,16 @@ impl App {
         self.dispatch.write(group, move |ledger| ledger.renew_hold(&dataset, id, ttl)).await
     }
 
-    pub async fn end_hold(&self, user: &User, dataset: DatasetId, id: HoldId) -> Result<()> {
-        let group = self.find_dataset(user, Permission::Use, &dataset).await?.group_id;
-        let end = self.dispatch.write(group, move |ledger| {
-            ledger.end_hold(&dataset, id);
-            Ok(())
-        });
-        end.await
+    pub async fn end_hold(
+        &self,
+        user: &User,
+        dataset: DatasetId,
+        hold: HoldId,
+        mode: Mode,
+    ) -> Result<Outcome<Dataset>> {
+        let found = self.find_dataset(user, Permission::Use, &dataset).await?;
+        let forecast = self.act(user, found.group_id, Act::EndHold { dataset, hold }, mode).await?;
+        Ok(Outcome { item: found.item, forecast })
     }
 
     /// The hold lives in a task of its own, so it is ended even if the reader hangs up right now.
@@ -62,7 +69,7 @@ impl App {
         dataset: &DatasetId,
     ) -> Result<ReadHold> {
         let (id, dropped) = (HoldId(Uuid::now_v7()), CancellationToken::new());
-        let hold = ReadHold { id, _until_dropped: dropped.clone().drop_guard() };
+        let hold = ReadHold { id, group, _until_dropped: dropped.clone().drop_guard() };
         let (dispatch, dataset, owner) = (self.dispatch.clone(), dataset.clone(), user.name.clone());
         let (taken, outcome) = oneshot::channel();
         self.background.spawn(async move {

@@ -2,21 +2,19 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
-use sha2::{Digest, Sha256};
 use slackwater_model::{
-    Attempt, AttemptId, Checksum, Document, Duration, Job, JobId, JobSpec, JobState, Page, Problem, Task,
-    limits,
-    records::{GroupId, StageDefinition},
+    Attempt, AttemptId, Duration, Job, JobId, JobState, PackedJob, Page, Problem, Task, limits,
 };
-use slackwater_planner::{Idempotency, Submission};
-use slackwater_store::{AttemptDetails, InGroup, Listing, TaskCursor, TaskFilter};
+use slackwater_planner::{Act, Submission};
+use slackwater_records::{GroupId, StageDefinition};
+use slackwater_store::{AttemptDetails, InGroup, JobFilter, Listing, TaskCursor, TaskFilter};
 use uuid::Uuid;
 
-use super::visible;
+use super::{Mode, Outcome, visible};
 use crate::{
     app::App,
     auth::{Caller, Permission, User},
+    dispatch::Topic,
     error::{Error, Result},
 };
 
@@ -32,12 +30,18 @@ impl App {
         user.require_group(&found.item.group).map(|()| found)
     }
 
-    pub async fn submit(&self, user: &User, body: Value, idempotency_key: Option<String>) -> Result<Job> {
+    /// With an `idempotency_key`, the job must have been read with its fingerprints.
+    pub async fn submit(&self, user: &User, job: PackedJob, idempotency_key: Option<String>) -> Result<Job> {
         user.require(Permission::Use)?;
-        // Checking a million items takes too long for a thread that also answers heartbeats.
-        let submission =
-            tokio::task::spawn_blocking(|| submission(body, idempotency_key)).await.map_err(Error::bug)??;
-        let name = submission.spec.group();
+        if idempotency_key.as_ref().is_some_and(|key| key.is_empty() || key.len() > limits::LABEL_BYTES) {
+            return Err(Problem::invalid_field(
+                "Idempotency-Key",
+                format!("must be 1 to {} bytes", limits::LABEL_BYTES),
+            )
+            .into());
+        }
+        let submission = Submission { id: JobId(Uuid::now_v7()), job, idempotency_key };
+        let name = submission.job.spec.group();
         user.require_group(name)?;
         let no_group =
             || Problem::invalid_field("group", format!("must name a group, and there is no group {name}"));
@@ -53,10 +57,10 @@ impl App {
         if let Some(earlier) = self.earlier_submission(group, &submission).await? {
             return Ok(earlier);
         }
-        for (position, stage) in (0..).zip(&submission.spec.stages) {
-            self.store
-                .insert_items(submission.id, position, stage.items.as_deref().unwrap_or_default())
-                .await?;
+        for (position, stage) in (0..).zip(&submission.job.stages) {
+            if let Some(items) = &stage.items {
+                self.store.insert_items(submission.id, position, items).await?;
+            }
         }
         let shared = submission.clone();
         match self.dispatch.write(group, move |ledger| ledger.submit(&shared, &actor)).await {
@@ -71,9 +75,11 @@ impl App {
     }
 
     async fn earlier_submission(&self, group: GroupId, submission: &Submission) -> Result<Option<JobId>> {
-        let Some(Idempotency { key, fingerprint }) = &submission.idempotency else { return Ok(None) };
+        let Some(key) = &submission.idempotency_key else { return Ok(None) };
         match self.store.job_by_idempotency_key(group, key).await? {
-            Some((job, stored)) if stored != Some(*fingerprint) => {
+            Some((job, stored))
+                if !stored.is_some_and(|stored| submission.job.fingerprints.contains(&stored)) =>
+            {
                 let detail =
                     format!("This Idempotency-Key was used for job {job}, which is a different job.");
                 Err(Problem::conflict("idempotency_key_reused", detail).into())
@@ -82,13 +88,18 @@ impl App {
         }
     }
 
-    pub async fn jobs(
-        &self,
-        user: &User,
-        state: Option<JobState>,
-        listing: Listing<JobId>,
-    ) -> Result<Page<Job>> {
-        Ok(self.store.jobs(state, &visible(user, listing)?).await?)
+    pub async fn jobs(&self, user: &User, filter: &JobFilter, listing: Listing<JobId>) -> Result<Page<Job>> {
+        let listing = visible(user, listing)?;
+        for (field, text) in [("name", &filter.name), ("known_as", &filter.known_as)] {
+            if text.as_ref().is_some_and(|text| text.len() > limits::LABEL_BYTES) {
+                return Err(Problem::invalid_field(
+                    field,
+                    format!("must be at most {} bytes", limits::LABEL_BYTES),
+                )
+                .into());
+            }
+        }
+        Ok(self.store.jobs(filter, &listing).await?)
     }
 
     pub async fn job(&self, user: &User, id: JobId, wait: Option<Duration>) -> Result<Job> {
@@ -96,28 +107,39 @@ impl App {
         let has_ended = |found: &InGroup<Job>| found.item.state != JobState::Running;
         let found = read().await?;
         match wait {
-            Some(wait) if !has_ended(&found) => {
-                Ok(self.wait_for(found.group_id, wait, read, has_ended).await?.item)
-            }
+            Some(wait) if !has_ended(&found) => Ok(self
+                .wait_for(
+                    (found.group_id, Topic::JobsAndData),
+                    wait,
+                    |milestone| milestone.concerns_job(id),
+                    read,
+                    has_ended,
+                )
+                .await?
+                .item),
             _ => Ok(found.item),
         }
     }
 
-    pub async fn cancel_job(&self, user: &User, id: JobId, grace: Duration) -> Result<Job> {
-        let (found, actor) = (self.find_job(user, Permission::Use, id).await?, user.name.clone());
-        let outcome =
-            self.dispatch.write(found.group_id, move |ledger| ledger.cancel_job(id, grace, &actor)).await;
-        let job = self.job(user, id, None).await?;
-        // Cancelling twice is no error, so that the request can be repeated.
-        if job.state == JobState::Cancelled { Ok(job) } else { outcome.map(|()| job) }
-    }
-
-    pub async fn retry_job(&self, user: &User, id: JobId) -> Result<Job> {
-        let (found, actor) = (self.find_job(user, Permission::Use, id).await?, user.name.clone());
-        self.dispatch
-            .write_with_job(found.group_id, Some(id), move |ledger| ledger.retry_job(id, &actor))
-            .await?;
-        self.job(user, id, None).await
+    pub async fn cancel_job(
+        &self,
+        user: &User,
+        id: JobId,
+        grace: Duration,
+        mode: Mode,
+    ) -> Result<Outcome<Job>> {
+        let group = self.find_job(user, Permission::Use, id).await?.group_id;
+        let is_dry_run = matches!(mode, Mode::DryRun);
+        let outcome = self.act(user, group, Act::Cancel { job: id, grace }, mode).await;
+        let item = self.job(user, id, None).await?;
+        let forecast = match outcome {
+            // Cancelling twice is no error, so that the request can be repeated.
+            Err(_) if item.state == JobState::Cancelled => {
+                is_dry_run.then(|| Act::Cancel { job: id, grace }.sum([]))
+            }
+            outcome => outcome?,
+        };
+        Ok(Outcome { item, forecast })
     }
 
     pub async fn tasks(
@@ -131,14 +153,14 @@ impl App {
         check_stage(&job, filter.stage.as_deref())?;
         let mut tasks = self.store.tasks(id, filter, &listing).await?;
         // An item is part of its task's command.
-        if !user.may(Permission::Use) {
+        if !user.may(Permission::Read) {
             tasks.items.iter_mut().for_each(|task| task.item = None);
         }
         Ok(tasks)
     }
 
     pub async fn stage_definitions(&self, user: &User, id: JobId) -> Result<Vec<StageDefinition>> {
-        self.find_job(user, Permission::Use, id).await?;
+        self.find_job(user, Permission::Read, id).await?;
         Ok(self.store.stage_definitions(id).await?)
     }
 
@@ -164,8 +186,9 @@ impl App {
         Ok(self.find_attempt(caller, Permission::See, id).await?.attempt)
     }
 
-    pub async fn attempt_log(&self, caller: &Caller, id: AttemptId) -> Result<String> {
-        Ok(self.find_attempt(caller, Permission::Use, id).await?.log.unwrap_or_default())
+    pub async fn failed_output(&self, user: &User, id: AttemptId) -> Result<Vec<u8>> {
+        self.find_attempt(&Caller::User(user.clone()), Permission::Read, id).await?;
+        Ok(self.store.failed_output(id).await?)
     }
 }
 
@@ -177,18 +200,4 @@ pub(super) fn check_stage(job: &Job, stage: Option<&str>) -> Result<()> {
         }
         _ => Ok(()),
     }
-}
-
-fn submission(body: Value, idempotency_key: Option<String>) -> Result<Submission> {
-    if idempotency_key.as_ref().is_some_and(|key| key.is_empty() || key.len() > limits::LABEL_BYTES) {
-        return Err(Problem::invalid_field(
-            "Idempotency-Key",
-            format!("must be 1 to {} bytes", limits::LABEL_BYTES),
-        )
-        .into());
-    }
-    // An object's keys are written sorted, so their order in the request does not matter.
-    let idempotency = idempotency_key
-        .map(|key| Idempotency { key, fingerprint: Checksum(Sha256::digest(body.to_string()).into()) });
-    Ok(Submission { id: JobId(Uuid::now_v7()), spec: JobSpec::read(body)?, idempotency })
 }

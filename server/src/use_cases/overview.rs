@@ -2,10 +2,8 @@
 
 use std::collections::HashMap;
 
-use slackwater_model::{
-    Duration, Group, History, Page, Problem, limits,
-    records::{GroupSummary, Steps, Trouble},
-};
+use slackwater_model::{Duration, Group, History, Page, Problem, limits};
+use slackwater_records::{GroupSummary, Steps, Trouble};
 use slackwater_store::Listing;
 
 use super::visible;

@@ -1,11 +1,13 @@
 //! The executor protocol.
 
+use std::collections::HashSet;
+
 use slackwater_model::{
-    Assignment, AttemptId, ExecutorId, InputMode, Page, Problem, Registered, Registration, Source,
-    SyncAnswer, SyncRequest, SyncState,
+    AttemptId, ExecutorId, PartitionCopy, Registered, Registration, RejectedCopy, Source, SyncRequest,
+    SyncState,
 };
 use slackwater_planner::Start;
-use slackwater_store::Listing;
+use slackwater_records::TaskKey;
 
 use crate::{
     app::App,
@@ -15,12 +17,28 @@ use crate::{
     secrets::{ExecutorClaim, Purpose},
 };
 
+/// What a sync is answered with.
+pub struct SyncReply {
+    pub state: SyncState,
+    /// Each with its item.
+    pub starts: Vec<(Start, Option<String>)>,
+    /// So many of those are to begin now. The rest are sent ahead.
+    pub due: usize,
+    pub recall: Vec<AttemptId>,
+    pub cancel: Vec<AttemptId>,
+    pub delete: Vec<PartitionCopy>,
+    pub copy: Vec<Source>,
+    pub rejected: Vec<RejectedCopy>,
+    pub send_inventory: bool,
+    pub is_drain_urgent: bool,
+}
+
 impl App {
     pub async fn register(&self, caller: &Caller, registration: Registration) -> Result<Registered> {
-        let (group, launched) = match caller {
+        let (group, launched, token) = match caller {
             Caller::Executor(ExecutorClaim { purpose: Purpose::Launch, group, executor }) => {
                 registration.check()?;
-                (*group, Some(*executor))
+                (*group, Some(*executor), None)
             }
             Caller::Executor(_) => {
                 return Err(forbidden("This token only syncs; it cannot register an executor.").into());
@@ -28,20 +46,37 @@ impl App {
             Caller::User(user) => {
                 user.require(Permission::Register)?;
                 registration.check()?;
-                (self.find_group(user, Permission::Register, &registration.group).await?.id, None)
+                (self.find_group(user, Permission::Register, &registration.group).await?.id, None, user.token)
             }
         };
-        let (id, interval) =
-            self.dispatch.write(group, move |ledger| ledger.register(&registration, launched)).await?;
+        // Before it registers, so that no task is given to it in the meantime.
+        let verdict = match &registration.data_url {
+            Some(data_url) => Some(self.dispatch.checker().connect(data_url).await),
+            None => None,
+        };
+        let register = self.dispatch.write(group, move |ledger| {
+            let (id, interval) = ledger.register(&registration, launched)?;
+            ledger.note_token(id, token);
+            verdict.iter().for_each(|verdict| ledger.data_checked(id, None, verdict));
+            Ok((id, interval, ledger.settings().engine.clone()))
+        });
+        let (id, interval, engine) = register.await?;
         Ok(Registered {
             id,
             token: self.signer.token(ExecutorClaim { purpose: Purpose::Sync, group, executor: id }),
             data_key: self.signer.data_key(id),
             heartbeat_interval_ms: interval.as_millis(),
+            engine,
         })
     }
 
-    pub async fn sync(&self, claim: ExecutorClaim, mut request: SyncRequest) -> Result<SyncAnswer> {
+    /// `malformed` are entries of its reports that could not be read.
+    pub async fn sync(
+        &self,
+        claim: ExecutorClaim,
+        mut request: SyncRequest,
+        malformed: Vec<RejectedCopy>,
+    ) -> Result<SyncReply> {
         let ExecutorClaim { group, executor, .. } = claim;
         request.sanitize()?;
         let Answer { mut orders, receipt } = self.dispatch.sync(group, executor, request).await?;
@@ -52,57 +87,38 @@ impl App {
             });
         }
         orders.delete.extend(receipt.strays);
-        Ok(SyncAnswer {
+        let said: HashSet<_> = malformed.iter().map(|entry| (entry.dataset.clone(), entry.index)).collect();
+        let others = receipt
+            .rejected
+            .into_iter()
+            .filter(|entry| !said.contains(&(entry.dataset.clone(), entry.index)));
+        Ok(SyncReply {
             state: orders.state,
-            start: self.assignments(orders.start).await?,
+            due: orders.start.len(),
+            starts: self.with_items(orders.start.into_iter().chain(orders.ahead).collect()).await?,
+            recall: orders.recall,
             cancel: orders.cancel,
             delete: orders.delete,
-            copy: orders.copy.into_iter().map(|location| self.source(location)).collect(),
-            rejected: receipt.rejected,
+            copy: orders.copy.into_iter().map(|location| self.signer.source(location)).collect(),
+            rejected: malformed.into_iter().chain(others).collect(),
             send_inventory: orders.send_inventory || receipt.wants_inventory,
+            is_drain_urgent: orders.is_drain_urgent,
         })
     }
 
-    async fn assignments(&self, starts: Vec<Start>) -> Result<Vec<Assignment>> {
-        let tasks: Vec<_> =
-            starts.iter().filter(|start| start.definition.has_items).map(|start| start.task).collect();
-        let mut items =
-            if tasks.is_empty() { Vec::new() } else { self.store.items(&tasks).await? }.into_iter();
-        let assign = |start: Start| {
-            let item = if start.definition.has_items { items.next().flatten() } else { None };
-            start.into_assignment(item)
+    /// As many of them as have room for their items in one answer.
+    async fn with_items(&self, starts: Vec<Start>) -> Result<Vec<(Start, Option<String>)>> {
+        let key_of = |Start { task, definition, .. }: &Start| {
+            Some(TaskKey { stage: definition.items_at(task.stage)?, ..*task })
         };
-        Ok(starts.into_iter().map(assign).collect())
-    }
-
-    /// The listing's key counts partitions through all of the inputs.
-    pub async fn attempt_inputs(
-        &self,
-        caller: &Caller,
-        id: AttemptId,
-        listing: Listing<u64>,
-    ) -> Result<Page<Source>> {
-        // The answer has data keys, which open everything that their executors hold.
-        let details = self.find_attempt(caller, Permission::Administer, id).await?;
-        if !details.attempt.is_open {
-            return Err(
-                Problem::new(410, "attempt_closed", format!("Attempt {id} is no longer open.")).into()
-            );
-        }
-        let first = listing.after.map_or(0, |after| after.saturating_add(1));
-        let (mut to_skip, mut items, mut count) = (first, Vec::new(), 0);
-        for input in &details.inputs {
-            let index = details.attempt.index;
-            let mut indexes = if input.mode == InputMode::Each { index..index + 1 } else { 0..input.total };
-            count += indexes.len() as u64;
-            let skipped = to_skip.min(indexes.len() as u64);
-            to_skip -= skipped;
-            indexes.start += skipped as u32;
-            indexes.end = indexes.end.min(indexes.start + listing.limit - items.len() as u32);
-            items.extend(self.sources(&input.dataset, indexes).await?);
-        }
-        let end = first.saturating_add(items.len() as u64);
-        Ok(Page { items, next_cursor: (end < count).then(|| (end - 1).to_string()) })
+        let tasks: Vec<_> = starts.iter().filter_map(key_of).collect();
+        let mut items =
+            if tasks.is_empty() { Vec::new() } else { Box::pin(self.store.items(&tasks)).await? }.into_iter();
+        let with_item = |start: Start| {
+            let item = if key_of(&start).is_some() { items.next()? } else { None };
+            Some((start, item))
+        };
+        Ok(starts.into_iter().map_while(with_item).collect())
     }
 }
 

@@ -1,16 +1,14 @@
 //! The form that creates or edits a group.
 
 use serde_json::json;
-use slackwater_model::{Group, GroupSpec, LauncherSpec, Preset};
+use slackwater_model::{EngineKind, Group, GroupSpec, LauncherSpec, Preset};
 
-use super::Dialog;
+use super::{Dialog, merge::OPENED_WITH};
 use crate::{
     Entries, Form, Frame,
     form::{Control, Field, Section},
     frame::Link,
 };
-
-const OPENED_WITH: &str = "opened_with";
 
 impl Dialog {
     pub fn new_group(frame: &Frame) -> Self {
@@ -48,46 +46,15 @@ impl Dialog {
         }
     }
 
-    /// Says that `actor` has changed the group since the form was opened.
-    pub fn warn_of_change(&mut self, actor: &str) {
-        self.warning = vec![format!("{actor} has changed this group since you opened the form.")];
-    }
-
-    /// Puts what was changed in `entries` on top of what is now saved, and says what the other change was.
-    pub fn merge(&mut self, entries: &Entries) {
-        let opened_with =
-            entries.get(OPENED_WITH).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
-        let [old, own] = [&opened_with, entries].map(|entries| {
-            let mut form = self.form.clone();
-            form.fill(entries);
-            form
-        });
-        for ((saved, old), own) in self.form.fields_mut().zip(old.fields()).zip(own.fields()) {
-            let (is_theirs, is_own) = (saved.value != old.value, own.value != old.value);
-            if is_theirs {
-                let outcome = if is_own && own.value != saved.value {
-                    format!("you have {}", shown(own))
-                } else {
-                    "that is kept".to_owned()
-                };
-                self.warning.push(format!("{} is now {}; {outcome}.", saved.label, shown(saved)));
-            }
-            if is_own {
-                saved.value.clone_from(&own.value);
-            }
-        }
-        self.warning.push(
-            "Nothing was saved. The form now has both their changes and yours: save it again.".to_owned(),
-        );
-    }
-}
-
-fn shown(field: &Field) -> &str {
-    match (&field.control, field.value.as_str()) {
-        (Control::Checkbox, "") => "off",
-        (Control::Checkbox, _) => "on",
-        (_, "") => "the default",
-        (_, value) => value,
+    /// What was entered for a group that is gone, in the form that creates it again.
+    pub fn deleted_while_edited(frame: &Frame, name: &str, entries: &Entries) -> Self {
+        let mut dialog = Self { action: "/new/group".to_owned(), ..Self::new_group(frame) };
+        dialog.form.fill(entries);
+        name.clone_into(&mut dialog.form.sections[0].fields[0].value);
+        dialog.warn(&format!(
+            "Group {name} has been deleted, so nothing was saved. Create makes it anew, as you have it here."
+        ));
+        dialog
     }
 }
 
@@ -117,6 +84,7 @@ fn sections() -> Vec<Section> {
         Section::new("Scaling", scaling()),
         Section::folded("Timing", timing()),
         Section::folded("Data", data()),
+        Section::folded("Engine", engine()),
     ]
 }
 
@@ -185,7 +153,7 @@ fn scaling() -> Vec<Field> {
             "dynamic_allocation.executor_parallelism",
             "Slots per executor",
             Number,
-            "How many tasks each runs at a time.",
+            "How many tasks each runs at a time. Changing it replaces executors, if the group scales.",
         ),
     ]
 }
@@ -225,6 +193,12 @@ fn data() -> Vec<Field> {
             Text,
             "After their job has ended, unless released first.",
         ),
+        Field::new(
+            "data.failed_result_ttl",
+            "Keep failed results for",
+            Text,
+            "In place of that, if any task has failed. Default: the same, and with a store at least 1d.",
+        ),
         setting("data.reported_ttl", "Keep reported data for", Text, "Once it is complete."),
         setting(
             "data.completion_timeout",
@@ -236,7 +210,42 @@ fn data() -> Vec<Field> {
             "data.on_idle",
             "When idle with data",
             choice(["hand_off", "hold"]),
-            "Move it to a peer and leave, or stay.",
+            "Move it to a peer and leave, or never move it to one.",
+        ),
+        Field::new(
+            "data.store",
+            "Store",
+            Text,
+            "local, or a name that the server was given with --store. Without one, an executor stays for unread data.",
+        ),
+        setting(
+            "data.store_when",
+            "Store when",
+            choice(["idle", "always"]),
+            "When an executor would otherwise stay for it, or every result before its job succeeds.",
+        ),
+    ]
+}
+
+fn engine() -> Vec<Field> {
+    let kinds = EngineKind::ALL.iter().map(|kind| (kind.to_string(), kind.title().to_owned()));
+    let kinds = Control::Select([(String::new(), "None".to_owned())].into_iter().chain(kinds).collect());
+    let url = "Flink's REST endpoint, the Dask scheduler's dashboard, or the Spark master's web UI.";
+    let home = "The folder with bin/taskmanager.sh, bin/dask or bin/spark-class. Default: it is on the executors' PATH.";
+    vec![
+        Field::new(
+            "engine.kind",
+            "Engine",
+            kinds,
+            "Each executor is then one of its workers, and the group takes no jobs. With none, the fields below must be empty.",
+        ),
+        Field::new("engine.url", "Its URL", Control::Text, url),
+        Field::new("engine.home", "Installed in", Control::Text, home),
+        Field::new(
+            "engine.args",
+            "Worker arguments",
+            Control::Command,
+            "Changing any of these replaces the workers, by draining them.",
         ),
     ]
 }
@@ -252,7 +261,8 @@ mod tests {
         let local = json!({ "kind": "local", "command": ["run", "a b"], "env": { "A": "1" } });
         let pods = json!({ "kind": "kubernetes", "namespace": "n", "image": "i", "pod_template": { "spec": { "hostNetwork": true } } });
         for launcher in [local, pods] {
-            let spec = json!({ "launcher": launcher, "dynamic_allocation": { "enabled": true, "max_parallelism": 8 }, "paused": true });
+            let spec = json!({ "launcher": launcher, "dynamic_allocation": { "enabled": true, "max_parallelism": 8 }, "data": { "store": "s" }, "paused": true,
+                "engine": { "kind": "dask", "url": "http://a", "home": "/b", "args": ["--c", "d e"] } });
             let everything = json!(GroupSpec::read(spec).unwrap().effective());
             let mut form = Form { sections: sections(), ..Form::default() };
             form.show(&everything);

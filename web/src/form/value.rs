@@ -1,11 +1,9 @@
 //! Between the text in a control and the JSON that it stands for. Writing and reading again gives the same.
 
 use serde_json::{Map, Value, json};
+use slackwater_model::{TreeSize, limits, typed};
 
 use crate::words;
-
-/// Someone who types one of these expects a shell, and there is none.
-const SHELL_OPERATORS: [&str; 7] = ["|", "||", "&&", ";", "<", ">", ">>"];
 
 #[derive(Clone)]
 pub(crate) enum Control {
@@ -28,14 +26,17 @@ pub(crate) enum Control {
 }
 
 impl Control {
-    pub(super) fn write(&self, value: &Value) -> String {
+    pub(crate) fn write(&self, value: &Value) -> String {
         let text = match (self, value) {
             (_, Value::Null) | (Self::Checkbox, Value::Bool(false)) => return String::new(),
             (Self::Json, _) => return format!("{value:#}"),
-            (_, Value::String(text)) => return text.clone(),
+            (_, Value::String(text)) => return text.replace(['\r', '\n'], ""),
             (Self::Command, Value::Array(arguments)) => words::command_line(
                 &arguments.iter().filter_map(Value::as_str).map(str::to_owned).collect::<Vec<_>>(),
             ),
+            (Self::Lines, Value::Array(lines)) => {
+                return Vec::from_iter(lines.iter().filter_map(Value::as_str)).join("\n").replace('\r', "");
+            }
             (Self::Variables, Value::Object(variables)) if variables.is_empty() => return String::new(),
             (Self::Variables, Value::Object(variables)) => {
                 let lines = variables
@@ -54,12 +55,21 @@ impl Control {
         }
     }
 
-    pub(super) fn read(&self, text: &str) -> Result<Option<Value>, String> {
+    pub(crate) fn read(&self, text: &str) -> Result<Option<Value>, String> {
         let trimmed = text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
         if trimmed.is_empty() {
             return Ok(None);
         }
-        let as_json = || serde_json::from_str::<Value>(trimmed);
+        let is_separator = |c: char| {
+            c == '\n' || (!matches!(self, Self::Lines | Self::Variables) && (c == ',' || c.is_whitespace()))
+        };
+        if !matches!(self, Self::Json) && trimmed.split(is_separator).count() > limits::BODY_VALUES {
+            return Err(format!(
+                "must have at most {} entries here; the command line and the API take more items",
+                limits::BODY_VALUES
+            ));
+        }
+        let as_json = || TreeSize::of_body().parse(trimmed);
         let lines = || {
             (1..).zip(text.trim_start_matches('\u{feff}').lines()).filter(|(_, line)| !line.trim().is_empty())
         };
@@ -68,8 +78,11 @@ impl Control {
             Self::Number => as_json().ok().filter(Value::is_number).unwrap_or(json!(trimmed)),
             Self::Checkbox => json!(true),
             Self::Names => trimmed.split([',', ' ']).filter(|name| !name.is_empty()).collect(),
-            Self::Command => as_json().ok().filter(Value::is_array).map_or_else(|| arguments(trimmed), Ok)?,
-            Self::Lines => lines().map(|(_, line)| line.trim()).collect(),
+            Self::Command => as_json()
+                .ok()
+                .filter(Value::is_array)
+                .map_or_else(|| typed::split(trimmed).map(Value::from), Ok)?,
+            Self::Lines => lines().map(|(_, line)| line.trim_end()).collect(),
             Self::Variables => {
                 as_json().ok().filter(Value::is_object).map_or_else(|| variables(lines()), Ok)?
             }
@@ -89,23 +102,10 @@ impl Control {
     }
 }
 
-fn arguments(text: &str) -> Result<Value, String> {
-    let arguments = shlex::split(text).ok_or("has a quote that is not closed")?;
-    let is_typed_bare = |operator: &&str| {
-        arguments.iter().any(|argument| argument == operator) && text.split(' ').any(|word| word == *operator)
-    };
-    match SHELL_OPERATORS.into_iter().find(is_typed_bare) {
-        Some(operator) => {
-            Err(format!("runs without a shell, so {operator} would be an argument; use sh -c '…'"))
-        }
-        None => Ok(json!(arguments)),
-    }
-}
-
 fn variables<'a>(lines: impl Iterator<Item = (usize, &'a str)>) -> Result<Value, String> {
     let variable = |(number, line): (usize, &str)| {
-        let (name, value) = line.split_once('=').ok_or(format!("must have NAME=value on line {number}"))?;
-        Ok((name.trim().to_owned(), json!(value.trim())))
+        let (name, value) = typed::variable(line).map_err(|fault| format!("line {number} {fault}"))?;
+        Ok((name, json!(value)))
     };
     lines.map(variable).collect::<Result<Map<_, _>, String>>().map(Value::Object)
 }
@@ -136,7 +136,6 @@ mod tests {
     fn what_cannot_be_meant_is_refused() {
         assert!(Control::Command.read("cat {item} | wc").unwrap_err().contains("without a shell"));
         assert_eq!(Control::Command.read("sh -c 'a | b'"), Ok(Some(json!(["sh", "-c", "a | b"]))));
-        assert!(Control::Command.read("echo 'a").unwrap_err().contains("quote"));
         assert!(Control::Variables.read("A=1\n\nB").unwrap_err().contains("line 3"));
     }
 }

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use askama::Template;
-use slackwater_model::{Dataset, DatasetState, Event, Hold, Page, records::Placement};
+use slackwater_model::{Dataset, DatasetState, Event, Hold, Page, RetentionRule};
+use slackwater_records::{PartitionRelease, Placement};
 
 use crate::{Frame, filters::Filters, partition_map::PartitionMap, timeline::Bar, words};
 
@@ -28,7 +29,7 @@ impl DatasetsPage {
         Filters::new(
             &self.frame,
             &self.groups,
-            "on disk",
+            "not released",
             DatasetState::ALL.iter().map(|state| state.as_str()),
         )
     }
@@ -47,6 +48,20 @@ pub struct DatasetPage {
 }
 
 impl DatasetPage {
+    fn rule(&self) -> Option<RetentionRule> {
+        self.dataset.retention.map(|retention| retention.rule)
+    }
+
+    fn can_call_off(&self) -> bool {
+        let mut partitions = self.placement.released.iter();
+        self.rule() == Some(RetentionRule::Requested)
+            || partitions.any(|(_, it)| *it == PartitionRelease::Pending)
+    }
+
+    fn can_extend(&self) -> bool {
+        self.rule() != Some(RetentionRule::Requested)
+    }
+
     fn next_cursor(&self) -> Option<String> {
         (self.indexes.end < self.dataset.total).then(|| self.indexes.end.to_string())
     }

@@ -1,10 +1,8 @@
 //! Executors, and one executor.
 
 use askama::{Template, filters::HtmlSafe};
-use slackwater_model::{
-    Event, Executor, ExecutorState, Page,
-    records::{RunningTask, Share},
-};
+use slackwater_model::{Event, Executor, ExecutorState, Page};
+use slackwater_records::{DrainCause, RunningTask, Share};
 
 use crate::{Frame, filters::Filters, words};
 
@@ -27,7 +25,7 @@ impl HtmlSafe for SlotBlocks {}
 impl SlotBlocks {
     pub fn new(executor: &Executor) -> Self {
         let blocks = executor.slots.min(BLOCKS);
-        Self { blocks, busy: (executor.running * blocks).div_ceil(executor.slots.max(1)) }
+        Self { blocks, busy: (executor.busy_slots() * blocks).div_ceil(executor.slots.max(1)) }
     }
 }
 
@@ -61,6 +59,15 @@ pub struct ExecutorPage {
 }
 
 impl ExecutorPage {
+    fn can_call_off(&self) -> bool {
+        self.executor
+            .drain_cause
+            .as_ref()
+            .and_then(|cause| cause.parse().ok())
+            .is_some_and(DrainCause::can_be_called_off)
+            && !self.executor.own_work.as_ref().is_some_and(slackwater_model::OwnWork::must_go)
+    }
+
     fn has_unlisted_shares(&self) -> bool {
         self.shares.iter().map(|share| share.partitions).sum::<u64>() < self.executor.partitions
     }

@@ -2,9 +2,9 @@
 
 use askama::Template;
 use slackwater_model::{
-    Duration, Event, Executor, ExecutorState, Group, GroupStatus, History, Lifetime, Page,
-    records::{GroupSummary, Trouble, TroubleKind},
+    Duration, Event, Executor, ExecutorState, Group, GroupStatus, History, Lifetime, Page, Time,
 };
+use slackwater_records::{GroupSummary, Trouble, TroubleKind};
 
 use super::executors::SlotBlocks;
 use crate::{
@@ -32,6 +32,9 @@ impl OverviewPage {
             let href = match listed[0].kind {
                 TroubleKind::KeeperLate | TroubleKind::Unserved => "#groups",
                 TroubleKind::LaunchesFail => "/events?kind=launch_failed",
+                TroubleKind::StoreFails => "/events?kind=store_failed",
+                TroubleKind::Demand => "/events?kind=demand_problem",
+                TroubleKind::SetAside => "/events?kind=executor_set_aside",
                 TroubleKind::DrainOverdue => "/executors?state=draining",
                 TroubleKind::DrainForced => "/events?kind=executor_stopping",
                 TroubleKind::Corrupted => "/events?kind=dataset_released",
@@ -61,6 +64,15 @@ impl GroupPage {
     fn ranges(&self) -> Vec<Link> {
         self.frame
             .tabs("range", [("", "15 min"), ("1h", "1 h"), ("6h", "6 h"), ("24h", "24 h"), ("7d", "7 d")])
+    }
+
+    fn can_launch(&self) -> bool {
+        let (settings, slots) = (&self.group.effective, self.status.slots);
+        let policy = settings.dynamic_allocation;
+        let after = slots.active + slots.booting + u64::from(policy.executor_parallelism);
+        settings.launcher.can_launch()
+            && !settings.paused
+            && policy.max_parallelism.is_none_or(|max| after <= max.into())
     }
 
     /// The rules by which its size changes.
@@ -113,4 +125,14 @@ impl GroupPage {
         let (paid, worked) = self.cost();
         (paid > 0.0).then(|| format!("{:.0}%", 100.0 * worked / paid))
     }
+}
+
+/// Its jobs and events outlive a group, and link to it.
+#[derive(Template)]
+#[template(path = "deleted_group.html")]
+pub struct DeletedGroupPage {
+    pub frame: Frame,
+    pub name: String,
+    pub deleted_at: Time,
+    pub events: Vec<Event>,
 }

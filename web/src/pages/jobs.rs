@@ -1,13 +1,13 @@
-//! Jobs, one job, and one attempt.
+//! Jobs, one job, and its definition.
 
 use askama::Template;
 use slackwater_model::{
-    Attempt, Dataset, Event, GroupStatus, Job, JobState, Page, Stage, Task, TaskCounts, TaskState,
-    records::{ReleaseReason, StageDefinition},
+    Dataset, Event, Job, JobSpec, JobState, Page, RetentionRule, Stage, Task, TaskCounts, TaskState,
 };
+use slackwater_records::{ReleaseReason, StageDefinition};
 
 use crate::{
-    Frame,
+    Frame, Log,
     filters::Filters,
     frame::Link,
     timeline::{Bar, Timeline, by_state},
@@ -38,6 +38,7 @@ pub struct JobsPage {
 impl JobsPage {
     fn filter_bar(&self) -> Filters<'_> {
         Filters::new(&self.frame, &self.groups, "all", JobState::ALL.iter().map(|state| state.as_str()))
+            .with_search()
     }
 
     fn took(&self, job: &Job) -> String {
@@ -52,8 +53,7 @@ pub struct JobPage {
     pub job: Job,
     /// Empty for someone who may not see commands.
     pub definitions: Vec<StageDefinition>,
-    /// While none of its tasks runs, since the group then has the reason.
-    pub group_status: Option<GroupStatus>,
+    pub can_be_retried: bool,
     /// Released ones too.
     pub datasets: Vec<Dataset>,
     pub failures: Vec<FailedTask>,
@@ -63,11 +63,29 @@ pub struct JobPage {
 
 pub struct FailedTask {
     pub task: Task,
-    /// Of its last attempt, for someone who may read it.
-    pub log: Option<String>,
+    /// Of its last attempt that failed.
+    pub log: Log,
+}
+
+fn last_error(task: &Task) -> Option<&str> {
+    let attempts = task.attempts.iter().rev().filter(|_| task.state != TaskState::Succeeded);
+    attempts.filter_map(|attempt| attempt.error.as_deref()).next()
 }
 
 impl JobPage {
+    fn is_open(&self) -> bool {
+        self.job.stages.iter().any(|stage| stage.is_open)
+    }
+
+    /// Not one that only grows with another, as far as its viewer may know.
+    fn takes_items(&self, stage: &Stage) -> bool {
+        let follows = self.definitions.iter().any(|it| it.name == stage.name && it.open_timeout.is_none());
+        stage.is_open && self.job.finished_at.is_none() && !follows
+    }
+
+    /// In place of a state, the tasks that have had a failure.
+    pub const HAS_FAILED: &str = "with_errors";
+
     fn timeline(&self) -> Timeline {
         Timeline::new(&self.job, self.frame.now)
     }
@@ -78,7 +96,10 @@ impl JobPage {
 
     fn states(&self) -> Vec<Link> {
         let states = TaskState::ALL.iter().map(|state| (state.as_str(), state.as_str()));
-        let tabs = self.frame.tabs("state", [("", "all")].into_iter().chain(states)).into_iter();
+        let tabs = self
+            .frame
+            .tabs("state", [("", "all")].into_iter().chain(states).chain([(Self::HAS_FAILED, "with errors")]))
+            .into_iter();
         tabs.map(|tab| Link { href: tab.href + "#tasks", ..tab }).collect()
     }
 
@@ -86,34 +107,51 @@ impl JobPage {
         self.datasets.iter().find(|dataset| Some(&dataset.id) == stage.dataset.as_ref())
     }
 
+    fn has_workers(&self, stage: &Stage) -> bool {
+        self.definitions.iter().any(|definition| definition.name == stage.name && definition.has_workers)
+    }
+
     fn command_of(&self, stage: &Stage) -> Option<String> {
         let definition = self.definitions.iter().find(|definition| definition.name == stage.name)?;
         definition.command.as_deref().map(words::command_line)
     }
 
-    /// The result, if all of it can be read.
-    fn result(&self) -> Option<&Dataset> {
-        let dataset = self.dataset_of(self.job.stages.last()?)?;
-        (self.job.state == JobState::Succeeded && dataset.is_complete && dataset.released == 0)
-            .then_some(dataset)
+    /// The outputs of its final stages, where any of one can be read, and whether that is less than a success leaves.
+    fn results(&self) -> Vec<(&Dataset, bool)> {
+        let has_succeeded = self.job.state == JobState::Succeeded;
+        let outputs = self.job.stages.iter().filter_map(|stage| self.dataset_of(stage));
+        let live = outputs.filter(|dataset| !dataset.is_intermediate && dataset.state.is_live());
+        let results = live.map(|dataset| (dataset, !has_succeeded || dataset.released > 0));
+        results.filter(|(dataset, is_piece)| dataset.registered > 0 || !is_piece).collect()
+    }
+
+    /// The name of a result's stage, if "the result" could be taken for another's.
+    fn stage_to_name<'a>(&self, result: &'a Dataset) -> Option<&'a str> {
+        let is_alone = self.datasets.iter().filter(|dataset| !dataset.is_intermediate).count() == 1;
+        let is_last = self.job.stages.last().is_some_and(|stage| stage.dataset.as_ref() == Some(&result.id));
+        result.stage.as_deref().filter(|_| !(is_alone && is_last))
+    }
+
+    /// The address of a task's own output, if it is there.
+    fn output_of(&self, task: &Task) -> Option<String> {
+        let dataset = self.dataset_of(self.job.stages.iter().find(|stage| stage.name == task.stage)?)?;
+        let is_there = task.state == TaskState::Succeeded && dataset.state.is_live() && dataset.released == 0;
+        (is_there && self.frame.account.may_read)
+            .then(|| format!("/datasets/{}/partitions/{}", dataset.id, task.index))
+    }
+
+    fn is_release_pending(&self) -> bool {
+        self.datasets
+            .iter()
+            .any(|dataset| dataset.retention.is_some_and(|it| it.rule == RetentionRule::Requested))
     }
 
     fn loss(&self) -> Option<String> {
         let lost = self
             .datasets
             .iter()
-            .find(|dataset| dataset.release_reason.as_deref() == Some(ReleaseReason::Corrupted.as_str()))?;
+            .find(|dataset| dataset.release_reason == Some(ReleaseReason::Corrupted.to_string()))?;
         Some(words::without_own_id(lost.release_detail.as_ref()?, &lost.id))
-    }
-
-    fn can_be_retried(&self) -> bool {
-        match self.job.state {
-            JobState::Running => false,
-            JobState::Succeeded => {
-                self.result().is_none() && self.job.stages.last().is_some_and(|stage| stage.dataset.is_some())
-            }
-            JobState::Failed | JobState::Cancelled => true,
-        }
     }
 
     fn has_data(&self) -> bool {
@@ -126,17 +164,43 @@ impl JobPage {
 }
 
 #[derive(Template)]
-#[template(path = "attempt.html")]
-pub struct AttemptPage {
+#[template(path = "definition.html")]
+pub struct DefinitionPage {
     pub frame: Frame,
-    pub attempt: Attempt,
     pub job: Job,
-    /// For someone who may read it.
-    pub log: Option<String>,
+    /// After so many changes.
+    pub number: u32,
+    /// With the first of each stage's items. `None` if even that is too much for a page.
+    pub spec: Option<JobSpec>,
 }
 
-impl AttemptPage {
-    fn took(&self) -> String {
-        words::span(self.attempt.finished_at.unwrap_or(self.frame.now).since(self.attempt.started_at))
+impl DefinitionPage {
+    pub const ITEMS: usize = 50;
+
+    /// Empty if it has never been changed.
+    fn versions(&self) -> Vec<Link> {
+        let latest = self.job.stages.iter().map(|stage| stage.definition).max().unwrap_or(0);
+        let link = |number: u32| Link {
+            text: if number == 0 { "as submitted".to_owned() } else { format!("change {number}") },
+            href: format!("/jobs/{}/definition?definition={number}", self.job.id),
+            is_current: number == self.number,
+        };
+        (0..=latest).filter(|_| latest > 0).map(link).collect()
+    }
+
+    /// What leads to this version from another address.
+    fn parameter(&self, separator: &str) -> String {
+        if self.number == 0 { String::new() } else { format!("{separator}definition={}", self.number) }
+    }
+
+    fn text(&self) -> Option<String> {
+        serde_json::to_string_pretty(self.spec.as_ref()?).ok()
+    }
+
+    fn is_cut(&self) -> bool {
+        let mut stages = self.spec.iter().flat_map(|spec| &spec.stages).zip(&self.job.stages);
+        stages.any(|(spec, stage)| {
+            spec.items.as_ref().is_some_and(|items| items.len() < stage.tasks.total as usize)
+        })
     }
 }

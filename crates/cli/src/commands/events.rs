@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use reqwest::Method;
-use slackwater_model::{DatasetId, Event, JobId, Page, limits, words};
+use slackwater_model::{DatasetId, Event, limits, words};
 
 use super::executors;
 use crate::{
     failure::note,
+    job_ref::JobRef,
     session::{Listing, Session, WATCH_EVERY, print, through_outage},
     table::{Row, or_dash, printable},
 };
@@ -30,7 +30,7 @@ pub struct Options {
     executor: Option<String>,
     /// Only those about this job
     #[arg(long)]
-    job: Option<JobId>,
+    job: Option<JobRef>,
     /// Only those about this dataset
     #[arg(long)]
     dataset: Option<DatasetId>,
@@ -45,20 +45,15 @@ impl Options {
             Some(executor) => Some(executors::find(session, executor).await?),
             None => None,
         };
-        let filter = (
-            ("group", self.group),
-            ("kind", self.kind),
-            ("executor", executor),
-            ("job", self.job),
-            ("dataset", self.dataset),
-        );
-        let request = || session.client.request(Method::GET, &[&"events"]).query(&filter);
+        let list = session.client.api().list_events().group(self.group.as_deref()).kind(self.kind.as_deref());
+        let job = JobRef::newest_if_given(self.job.as_ref(), &session.client).await?;
+        let list = list.executor(executor).job(job).dataset(self.dataset.as_ref());
         if !self.listing.watch {
-            return session.list::<Event>(request, self.listing).await;
+            return session.list(list, self.listing).await;
         }
 
         // Oldest first, as a log is followed. Across groups a lower id may commit later, hence the set.
-        let mut page: Page<Event> = session.pages(request, self.listing.limit).await?;
+        let mut page = session.pages(&list, self.listing.limit).await?;
         let oldest = page.items.last().map_or(0, |event| event.id);
         let mut shown = BTreeSet::new();
         loop {
@@ -73,7 +68,7 @@ impl Options {
             }
             shown = page.items.iter().map(|event| event.id).collect();
             tokio::time::sleep(WATCH_EVERY).await;
-            page = through_outage(async || session.pages(request, limits::PAGE).await, note).await?;
+            page = through_outage(async || session.pages(&list, limits::PAGE).await, note).await?;
             if page.next_cursor.is_some()
                 && page.items.last().is_some_and(|event| Some(&event.id) > shown.last())
             {

@@ -2,14 +2,14 @@
 
 use std::cmp::Reverse;
 
-use reqwest::Method;
-use serde_json::json;
 use slackwater_model::{
-    DatasetId, DrainForecast, Duration, Executor, ExecutorId, ExecutorState, JointDrain, Page, words,
+    DatasetId, DrainForecast, Duration, Executor, ExecutorId, ExecutorState, JointDrain, JointDrainRequest,
+    Page, limits, words,
 };
 
 use crate::{
     Common,
+    answer::Answer,
     failure::{Exit, note},
     session::{Listing, Session, Show, WATCH_EVERY, through_outage},
     table::{self, Row, bytes, or_dash, when},
@@ -60,6 +60,9 @@ pub enum Command {
     Stop {
         /// Its name or id
         executor: String,
+        /// Only say what it would do
+        #[arg(long)]
+        dry_run: bool,
     },
 }
 
@@ -88,7 +91,7 @@ Examples:
 
     pub async fn run(self, common: &Common) -> anyhow::Result<()> {
         let session = &common.open()?;
-        let client = &session.client;
+        let api = session.client.api();
         match self {
             Self::List { filter, listing } => {
                 session.note_unknown_groups(&filter.group).await;
@@ -103,10 +106,9 @@ Examples:
                 for executor in &executors {
                     ids.push(find(session, executor).await?);
                 }
-                let terms =
-                    json!({ "host": host, "executors": host.is_none().then_some(ids), "timeout": timeout });
-                let request = client.request(Method::POST, &[&"drains"]).query(&[("dry_run", dry_run)]);
-                let drain: JointDrain = session.ask(request.json(&terms)).await?;
+                let mut terms = JointDrainRequest::default();
+                (terms.executors, terms.host, terms.timeout) = (host.is_none().then_some(ids), host, timeout);
+                let drain = session.ask(api.drain_together(&terms).dry_run(dry_run)).await?;
                 session.say(
                     &drain,
                     format!("{}\n{}", table::of(&drain.executors), table::printable(&drain.summary)),
@@ -115,37 +117,32 @@ Examples:
             }
             Self::Undrain { executor } => {
                 let id = find(session, &executor).await?;
-                session.show(
-                    &session
-                        .ask::<Executor>(client.request(Method::DELETE, &[&"executors", &id, &"drain"]))
-                        .await?,
-                )
+                session.show(&session.ask(api.call_off_drain(id)).await?)
             }
-            Self::Stop { executor } => {
-                let id = find(session, &executor).await?;
-                session.show(
-                    &session.ask::<Executor>(client.request(Method::DELETE, &[&"executors", &id])).await?,
-                )
+            Self::Stop { executor, dry_run } => {
+                let stop = api.stop_executor(find(session, &executor).await?);
+                if dry_run { session.foresee(stop).await } else { session.show(&session.ask(stop).await?) }
             }
         }
     }
 }
 
 /// A state at a time, since a week of executors that are gone may lie between the others.
-async fn list(session: &Session, filter: &Filter, limit: u32) -> anyhow::Result<Page<Executor>> {
+async fn list(session: &Session, filter: &Filter, limit: u32) -> anyhow::Result<Page<Answer<Executor>>> {
+    let list = session.client.api().list_executors().group(filter.group.as_deref());
+    let list = list.host(filter.host.as_deref()).dataset(filter.dataset.as_ref());
     let mut all = Page { items: Vec::new(), next_cursor: None };
+    if filter.state.is_none() {
+        // A newer server's states cannot be asked for by name, so they are looked for among the newest.
+        all.items = session.pages(&list, limits::PAGE).await?.items;
+        all.items.retain(|executor| matches!(executor.state, ExecutorState::Unknown(_)));
+    }
     let is_wanted =
         |state: &&ExecutorState| filter.state.map_or(**state != ExecutorState::Gone, |only| only == **state);
     for state in ExecutorState::ALL.iter().filter(is_wanted) {
-        let query =
-            json!({ "group": filter.group, "state": state, "host": filter.host, "dataset": filter.dataset });
-        let query: Vec<_> =
-            query.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()).collect();
-        let page: Page<Executor> = session
-            .pages(|| session.client.request(Method::GET, &[&"executors"]).query(&query), limit)
-            .await?;
+        let page = session.pages(&list.clone().state(*state), limit).await?;
         // One that has moved on meanwhile is listed as it is now.
-        all.items.retain(|earlier: &Executor| {
+        all.items.retain(|earlier| {
             page.items.binary_search_by_key(&Reverse(earlier.id), |e| Reverse(e.id)).is_err()
         });
         all.items.extend(page.items);
@@ -159,8 +156,8 @@ async fn list(session: &Session, filter: &Filter, limit: u32) -> anyhow::Result<
     Ok(all)
 }
 
-async fn get(session: &Session, id: ExecutorId) -> anyhow::Result<Executor> {
-    session.ask(session.client.request(Method::GET, &[&"executors", &id])).await
+async fn get(session: &Session, id: ExecutorId) -> anyhow::Result<Answer<Executor>> {
+    session.ask(session.client.api().get_executor(id)).await
 }
 
 pub(crate) async fn find(session: &Session, name_or_id: &str) -> anyhow::Result<ExecutorId> {
@@ -210,8 +207,8 @@ impl Row for Executor {
             self.name.clone(),
             self.group.clone(),
             or_dash(self.host.as_ref()),
-            self.state.to_string(),
-            format!("{}/{}", self.running, self.slots),
+            format!("{}{}", self.state, if self.problem.is_some() { " (problem)" } else { "" }),
+            format!("{}/{}", self.busy_slots(), self.slots),
             self.partitions.to_string(),
             bytes(self.bytes),
             when(self.created_at),
@@ -227,7 +224,7 @@ impl Show for Executor {
             ("Host", self.host.clone()),
             ("Origin", Some(self.origin.to_string())),
             ("State", Some(self.state.to_string())),
-            ("Busy", Some(format!("{} of {}", self.running, words::count(self.slots, "slot")))),
+            ("Busy", Some(format!("{} of {}", self.busy_slots(), words::count(self.slots, "slot")))),
             ("Holds", Some(format!("{}, {}", words::count(self.partitions, "partition"), bytes(self.bytes)))),
             ("Went idle", self.idle_since.map(when)),
             ("Drain forced", self.drain_deadline.map(when)),

@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
-use reqwest::{Method, RequestBuilder, StatusCode, header};
 use serde_json::{Value, json};
+use slackwater_client::api::Call;
 use slackwater_model::{
-    Duration, Executor, Group, GroupSpec, GroupStatus, History, HistoryPoint, LauncherSpec, Page, words,
+    DemandReport, Duration, Group, GroupSpec, GroupStatus, HistoryPoint, LaunchRequest, LauncherSpec, words,
 };
 
 use crate::{
+    answer::Answer,
     failure::{Exit, note},
     files::GroupFile,
     session::{Listing, Session, Show},
@@ -84,53 +85,78 @@ pub enum Command {
         #[arg(long, short = 'n', default_value_t = 1)]
         count: u32,
     },
+    /// Report the slots that are wanted for work other than the group's jobs
+    Demand {
+        name: String,
+        /// All of them, with those that this work has already
+        #[arg(required_unless_present = "withdraw")]
+        slots: Option<u32>,
+        /// How long it holds. After that nothing is scaled down until the next report
+        #[arg(long, default_value = "1min", value_name = "DURATION")]
+        ttl: Duration,
+        /// Say that there will be no more reports
+        #[arg(long, conflicts_with_all = ["slots", "ttl"])]
+        withdraw: bool,
+    },
     /// Delete a group
     Delete {
         name: String,
         /// Cancel its jobs, release its data and stop its executors
         #[arg(long)]
         force: bool,
+        /// Only say what it would do
+        #[arg(long)]
+        dry_run: bool,
     },
 }
 
 impl Command {
     pub async fn run(self, session: &Session) -> anyhow::Result<()> {
-        let client = &session.client;
+        let api = session.client.api();
         match self {
-            Self::List(listing) => {
-                session.list::<Group>(|| client.request(Method::GET, &[&"groups"]), listing).await
+            Self::List(listing) => session.list(api.list_groups(), listing).await,
+            Self::Get { name } => {
+                let group = session.ask(api.get_group(&name)).await?;
+                session.say(&group, settings(&group))
             }
-            Self::Get { name } => session.show(&client.group(&name).await?),
             Self::Status { name, watch } => {
-                session.watch(watch, async || Ok(client.group_status(&name).await?)).await
+                session.watch(watch, async || session.ask(api.get_group_status(&name)).await).await
             }
             Self::History { name, range } => {
-                let request = client.request(Method::GET, &[&"groups", &name, &"history"]);
-                let history: History = session.ask(request.query(&[("range", range)])).await?;
+                let history = session.ask(api.get_group_history(&name).range(range)).await?;
                 session.say(&history, table::of(&history.points))
             }
             Self::Apply { file, name, dry_run } => {
                 apply(session, GroupFile::read(&file)?, name, dry_run).await
             }
             Self::Set { name, changes, dry_run } => {
-                change(session, at(session, Method::PATCH, &name).json(&patch(&changes)?), dry_run).await
+                change(session, api.patch_group(&name, &patch(&changes)?).dry_run(dry_run), dry_run).await
             }
             Self::Pause { name } => set_paused(session, &name, true).await,
             Self::Resume { name } => set_paused(session, &name, false).await,
             Self::Launch { name, count } => {
-                let request = client.request(Method::POST, &[&"groups", &name, &"launch"]);
-                session.show(&session.ask::<Page<Executor>>(request.json(&json!({ "count": count }))).await?)
+                session.show(&session.ask(api.launch_executors(&name, &LaunchRequest::new(count))).await?)
             }
-            Self::Delete { name, force } => {
-                client.delete_group(&name, force).await?;
+            Self::Demand { name, slots: Some(slots), ttl, .. } => {
+                let demand = session.ask(api.report_demand(&name, &DemandReport::new(slots, ttl))).await?;
+                session.say(
+                    &demand,
+                    format!("Group {name} has a demand of {} for {ttl}.", words::count(slots, "slot")),
+                )
+            }
+            Self::Demand { name, .. } => {
+                api.withdraw_demand(&name).await?;
+                session.say(&json!({ "name": name }), format!("Withdrew the demand of group {name}."))
+            }
+            Self::Delete { name, force, dry_run: true } => {
+                session.foresee(api.delete_group(&name).force(force)).await
+            }
+            Self::Delete { name, force, .. } => {
+                api.delete_group(&name).force(force).await?;
                 session.say(&json!({ "name": name }), format!("Deleted group {name}."))
             }
         }
     }
-}
-
-fn at(session: &Session, method: Method, name: &str) -> RequestBuilder {
-    session.client.request(method, &[&"groups", &name])
 }
 
 async fn apply(
@@ -142,15 +168,13 @@ async fn apply(
     let name =
         name.or(file.name.clone()).ok_or_else(|| Exit::Invalid.with("give the group's name with --name"))?;
     file.notes.iter().for_each(note);
-    let mut request = at(session, Method::PUT, &name);
+    let (api, mut version) = (session.client.api(), None);
     // Amoro's properties say how a group scales and nothing else, so the rest of one that exists stays.
     if file.is_allocation_only {
-        match session.client.send(at(session, Method::GET, &name)).await {
-            Ok(current) => {
-                if let Some(version) = current.headers().get(header::ETAG) {
-                    request = request.header(header::IF_MATCH, version);
-                }
-                let mut spec = current.json::<Value>().await?["spec"].take();
+        match api.get_group(&name).read_as::<Value>().reply().await {
+            Ok(mut current) => {
+                version = current.etag;
+                let mut spec = current.body["spec"].take();
                 spec["dynamic_allocation"] = file.document.value["dynamic_allocation"].take();
                 file.document.value = spec;
             }
@@ -158,20 +182,18 @@ async fn apply(
             Err(error) => return Err(error.into()),
         }
     }
-    change(session, request.json(&file.document.value), dry_run)
-        .await
-        .map_err(|error| file.document.blame(error))
+    let put = api.put_group(&name, &file.document.value).if_match(version.as_deref()).dry_run(dry_run);
+    change(session, put, dry_run).await.map_err(|error| file.document.blame(error))
 }
 
-async fn change(session: &Session, request: RequestBuilder, dry_run: bool) -> anyhow::Result<()> {
-    let answer = session.client.send(request.query(&[("dry_run", dry_run)])).await?;
-    let is_new = answer.status() == StatusCode::CREATED;
-    let group: Group = answer.json().await?;
+async fn change<R>(session: &Session, call: Call<R, Group>, dry_run: bool) -> anyhow::Result<()> {
+    let reply = session.reply(call).await?;
+    let (is_new, group) = (reply.status == 201, reply.body);
     if group.spec.dynamic_allocation.as_ref().is_some_and(|written| written.enabled.is_none()) {
         note("the group does not scale until dynamic_allocation.enabled is true");
     }
     let text = match (dry_run, is_new) {
-        (true, _) => format!("{}\nIt is valid. Nothing was changed.", group.text()),
+        (true, _) => format!("{}\nIt is valid. Nothing was changed.", settings(&group)),
         (false, true) => format!("Created group {}.", group.name),
         (false, false) => format!("Changed group {}.", group.name),
     };
@@ -179,8 +201,7 @@ async fn change(session: &Session, request: RequestBuilder, dry_run: bool) -> an
 }
 
 async fn set_paused(session: &Session, name: &str, paused: bool) -> anyhow::Result<()> {
-    let group: Group =
-        session.ask(at(session, Method::PATCH, name).json(&json!({ "paused": paused }))).await?;
+    let group = session.ask(session.client.api().patch_group(name, &json!({ "paused": paused }))).await?;
     session.say(&group, format!("{} group {name}.", if paused { "Paused" } else { "Resumed" }))
 }
 
@@ -234,12 +255,11 @@ impl Row for Setting {
     }
 }
 
-impl Show for Group {
-    fn text(&self) -> String {
-        let mut settings = Vec::new();
-        add_settings(&mut settings, "", &json!(self.effective), &json!(self.spec));
-        table::of(&settings)
-    }
+/// From the answer as it came, so that a newer server's settings are listed too.
+fn settings(group: &Answer<Group>) -> String {
+    let (group, mut settings) = (json!(group), Vec::new());
+    add_settings(&mut settings, "", &group["effective"], &group["spec"]);
+    table::of(&settings)
 }
 
 /// Named as `group set` takes them.
@@ -275,10 +295,26 @@ impl Show for GroupStatus {
                     slots.active, slots.booting, slots.draining, slots.busy
                 )),
             ),
+            ("Set aside", (self.problem_slots > 0).then(|| words::count(self.problem_slots, "slot"))),
             ("Backlog", Some(words::count(self.backlog, "task") + &since.unwrap_or_default())),
+            (
+                "Queued",
+                (self.queued > 0).then(|| {
+                    format!("{}: {}", words::count(self.queued, "task"), words::waiting(&self.waiting))
+                }),
+            ),
+            (
+                "Demand",
+                self.demand
+                    .as_ref()
+                    .map(|it| words::count(it.slots, "slot") + if it.is_stale { " (stale)" } else { "" }),
+            ),
             ("On disk", Some(bytes(self.bytes))),
+            ("Stored", (self.stored_bytes > 0).then(|| bytes(self.stored_bytes))),
             ("Why", Some(self.explanation.clone())),
+            ("Problems", self.demand.as_ref().map(|it| it.problems.join(" ")).filter(|all| !all.is_empty())),
             ("Launch error", self.launch_error.clone()),
+            ("Store error", self.store_error.clone()),
         ])
     }
 }

@@ -1,17 +1,19 @@
 //! `slackwater job`.
 
-use std::path::PathBuf;
+mod display;
+mod ending;
+pub(crate) mod mending;
+mod result;
+mod submit;
 
-use reqwest::Method;
-use serde_json::json;
-use slackwater_model::{Dataset, DatasetState, Duration, Job, JobId, JobState, Page, Stage, words};
+use ending::show_end;
+use slackwater_client::api::Content;
+use slackwater_model::{DatasetPatch, DatasetState, Duration, JobPatch, JobState, Lifetime};
 
 use super::{datasets::ReleaseTerms, tasks};
 use crate::{
-    failure::{Exit, is_closed_pipe, note},
-    files::Document,
-    session::{Listing, Session, Show, print_bytes},
-    table::{self, Row, or_dash, when},
+    job_ref::JobRef,
+    session::{Listing, Session, print_bytes},
 };
 
 pub const EXAMPLES: &str = "\
@@ -19,33 +21,16 @@ Examples:
   job=$(slackwater job submit counts.yaml)
   slackwater job get $job --watch
   slackwater job tasks $job --state failed
-  slackwater job result $job --wait --release > counts.txt";
+  slackwater job result $job --wait --release > counts.txt
+  slackwater job retry $job --timeout 1h --skip broken.csv
 
-const SUBMIT_EXAMPLES: &str = r#"Examples:
-  slackwater job submit counts.yaml --wait
-
-A job in YAML:
-  stages:
-    - {name: count, command: [wc, -l, "{item}"], items: [/etc/passwd, /etc/group]}
-    - {name: rank, command: [sort, -rn], inputs: [{stage: count}]}"#;
+A job goes by its id, by four or more characters from the start or the end of that, or by its name.";
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Submit a job from JSON, YAML or TOML, and print its id
-    #[command(after_help = SUBMIT_EXAMPLES)]
-    Submit {
-        /// The file, or - for standard input
-        file: PathBuf,
-        /// The group to run in, whatever the file says
-        #[arg(long, short)]
-        group: Option<String>,
-        /// Submitting the same job with the same key again returns the first one
-        #[arg(long, value_name = "KEY")]
-        idempotency_key: Option<String>,
-        /// Wait for its end, and fail unless it succeeds
-        #[arg(long)]
-        wait: bool,
-    },
+    #[command(after_help = submit::EXAMPLES)]
+    Submit(submit::Options),
     /// List jobs, newest first
     List {
         /// Only those of this group
@@ -54,48 +39,74 @@ pub enum Command {
         /// running, succeeded, failed or cancelled
         #[arg(long)]
         state: Option<JobState>,
+        /// Only those whose name contains this, in any letter case
+        #[arg(long, value_name = "TEXT")]
+        name: Option<String>,
         #[command(flatten)]
         listing: Listing,
     },
     /// Show a job and the progress of its stages
     #[command(alias = "show")]
     Get {
-        job: JobId,
+        job: JobRef,
         /// Keep it up to date until it has ended
         #[arg(long, short)]
         watch: bool,
+        /// Print it as it was submitted, and by whom, as JSON that `job submit` takes
+        #[arg(long, conflicts_with = "watch")]
+        spec: bool,
+    },
+    /// Add items to an open stage, or close it
+    Add(super::items::Addition),
+    /// Print a job's whole definition, as JSON that `job submit` takes
+    Spec {
+        job: JobRef,
+        /// As it was after so many changes by retries
+        #[arg(long, value_name = "NUMBER")]
+        definition: Option<u32>,
     },
     /// Wait for a job's end, and fail unless it succeeds
-    Wait { job: JobId },
+    Wait { job: JobRef },
     #[command(flatten)]
     Tasks(tasks::Command),
     /// Cancel a job. What it has finished is kept for a retry
     Cancel {
-        job: JobId,
+        job: JobRef,
         /// Start no more tasks, and give the running ones this long to finish
         #[arg(long, value_name = "DURATION")]
         grace: Option<Duration>,
+        /// Only say what it would do
+        #[arg(long)]
+        dry_run: bool,
     },
     /// Run again what failed, never ran or has lost its output
-    Retry {
-        job: JobId,
-        /// Wait for its end, and fail unless it succeeds
-        #[arg(long)]
-        wait: bool,
+    #[command(after_help = mending::EXAMPLES)]
+    Retry(mending::Retry),
+    /// Change a running job's turn
+    #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
+    Set {
+        job: JobRef,
+        /// Tasks of a job with a higher one start first
+        #[arg(long, group = "change", allow_negative_numbers = true, value_name = "NUMBER")]
+        priority: Option<i32>,
+        /// Run at most this many of its tasks at a time; 0 for any number
+        #[arg(long, short, group = "change", value_name = "COUNT")]
+        jobs: Option<u32>,
     },
-    /// Write a job's result to standard output, as it is
-    Result {
-        job: JobId,
-        /// Wait for the job's end first
-        #[arg(long)]
-        wait: bool,
-        /// Release the job's data once it is written
-        #[arg(long)]
-        release: bool,
+    /// Write a job's result to standard output: as it is, or with --json a line for each item
+    Result(result::Options),
+    /// Change how long a job's data stays
+    Keep {
+        job: JobRef,
+        /// Counted from now or from the job's end, or `never` to let it stay until it is released
+        #[arg(long, value_name = "DURATION")]
+        ttl: Lifetime,
     },
+    /// Call off the pending release of a job's data
+    Unrelease { job: JobRef },
     /// Release a job's data. The job stays listed
     Release {
-        job: JobId,
+        job: JobRef,
         /// Only this stage's output
         #[arg(long)]
         stage: Option<String>,
@@ -106,54 +117,54 @@ pub enum Command {
 
 impl Command {
     pub async fn run(self, session: &Session) -> anyhow::Result<()> {
-        let client = &session.client;
+        let (client, api) = (&session.client, session.client.api());
         match self {
-            Self::Submit { file, group, idempotency_key, wait } => {
-                let job = submit(session, Document::read(&file)?, group, idempotency_key).await?;
-                // The id comes at once, so that it is known however the wait ends.
-                if !(wait && session.is_json) {
-                    session.say(&job, job.id.to_string())?;
-                }
-                if !wait {
-                    return Ok(());
-                }
-                let job = client.wait(job.id).await?;
-                if session.is_json {
-                    session.show(&job)?;
-                }
-                require_success(&job)
-            }
-            Self::List { group, state, listing } => {
+            Self::Submit(options) => options.run(session).await,
+            Self::List { group, state, name, listing } => {
                 session.note_unknown_groups(&group).await;
-                let request = || {
-                    client
-                        .request(Method::GET, &[&"jobs"])
-                        .query(&[("group", &group)])
-                        .query(&[("state", state)])
-                };
-                session.list::<Job>(request, listing).await
+                session
+                    .list(api.list_jobs().group(group.as_deref()).state(state).name(name.as_deref()), listing)
+                    .await
             }
-            Self::Get { job, watch } => session.watch(watch, async || Ok(client.job(job).await?)).await,
-            Self::Wait { job } => show_end(session, job).await,
+            Self::Get { job, spec: true, .. } => print_spec(session, &job, None).await,
+            Self::Get { job, watch, .. } => {
+                let job = job.newest(client).await?;
+                session.watch(watch, async || session.ask(api.get_job(job)).await).await
+            }
+            Self::Wait { job } => show_end(session, job.newest(client).await?).await,
             Self::Tasks(command) => command.run(session).await,
-            Self::Cancel { job, grace } => {
-                let request = client.request(Method::POST, &[&"jobs", &job, &"cancel"]);
-                session.show(&session.ask::<Job>(request.query(&[("grace", grace)])).await?)
-            }
-            Self::Retry { job, wait } => {
-                let job = client.retry(job).await?;
-                if wait { show_end(session, job.id).await } else { session.show(&job) }
-            }
-            Self::Result { job, wait, release } => {
-                if wait {
-                    require_success(&client.wait(job).await?)?;
+            Self::Spec { job, definition } => print_spec(session, &job, definition).await,
+            Self::Cancel { job, grace, dry_run } => {
+                let cancel = api.cancel_job(job.only(client).await?).grace(grace);
+                if dry_run {
+                    session.foresee(cancel).await
+                } else {
+                    session.show(&session.ask(cancel).await?)
                 }
-                write_result(session, job, release).await
+            }
+            Self::Add(addition) => addition.run(session).await,
+            Self::Retry(retry) => retry.run(session).await,
+            Self::Set { job, priority, jobs } => {
+                let mut patch = JobPatch::default();
+                (patch.priority, patch.max_running) = (priority, jobs);
+                session.show(&session.ask(api.patch_job(job.only(client).await?, &patch)).await?)
+            }
+            Self::Result(options) => options.run(session).await,
+            Self::Keep { job, ttl } => {
+                let keep = api.patch_job_data(job.only(client).await?, &DatasetPatch::new(ttl));
+                session.show(&session.ask(keep).await?)
+            }
+            Self::Unrelease { job } => {
+                session.show(&session.ask(api.call_off_job_release(job.only(client).await?)).await?)
             }
             Self::Release { job, stage, terms } => {
-                let request =
-                    client.request(Method::DELETE, &[&"jobs", &job, &"data"]).query(&[("stage", stage)]);
-                let datasets: Page<Dataset> = session.ask(terms.add_to(request)).await?;
+                let job = job.only(client).await?;
+                let release = api.release_job_data(job).stage(stage.as_deref());
+                if terms.dry_run {
+                    return session.foresee(release.force(terms.force)).await;
+                }
+                let datasets = session.ask(release.wait(terms.longest_wait()).force(terms.force)).await?;
+                crate::run::spool::remove(job);
                 session.show(&datasets)?;
                 let all = || datasets.items.iter();
                 terms.conclude(
@@ -165,105 +176,7 @@ impl Command {
     }
 }
 
-async fn submit(
-    session: &Session,
-    mut file: Document,
-    group: Option<String>,
-    key: Option<String>,
-) -> anyhow::Result<Job> {
-    if let Some((fields, group)) = file.value.as_object_mut().zip(group) {
-        fields.insert("group".to_owned(), json!(group));
-    }
-    let mut request = session.client.request(Method::POST, &[&"jobs"]).json(&file.value);
-    if let Some(key) = key {
-        if key.contains(char::is_control) {
-            return Err(Exit::Invalid.with("--idempotency-key must be one line of text"));
-        }
-        request = request.header("idempotency-key", key);
-    }
-    session.ask(request).await.map_err(|error| file.blame(error))
-}
-
-async fn show_end(session: &Session, job: JobId) -> anyhow::Result<()> {
-    let job = session.client.wait(job).await?;
-    session.show(&job)?;
-    require_success(&job)
-}
-
-fn require_success(job: &Job) -> anyhow::Result<()> {
-    let (id, retry) = (job.id, "`slackwater job retry` runs what is left.");
-    match (job.state, &job.error) {
-        (JobState::Succeeded, _) => Ok(()),
-        (_, Some(error)) => Err(Exit::Failed.with(format!(
-            "The job failed: {}\n`slackwater job log {id}` shows why, and {retry}",
-            words::without_log_path(error)
-        ))),
-        (_, None) => Err(Exit::Failed.with(format!("Job {id} was cancelled. {retry}"))),
-    }
-}
-
-/// The data stays unless the reader got all that it wanted.
-async fn write_result(session: &Session, job: JobId, release: bool) -> anyhow::Result<()> {
-    let mut result = session.client.clone().client_side_cleanup(false).result(job).await?;
-    let written = print_bytes(&mut result).await;
-    if let Err(error) = result.close().await {
-        note(format!("the result stays held for a minute: {error}"));
-    }
-    if release && written.as_ref().err().is_none_or(is_closed_pipe) {
-        session.client.release_job_data(job).await?;
-    }
-    written
-}
-
-impl Row for Job {
-    const COLUMNS: &[&str] = &["ID", "GROUP", "STATE", ">DONE", ">FAILED", "SUBMITTED", "NAME"];
-
-    fn cells(&self) -> Vec<String> {
-        let sum = |of: fn(&Stage) -> u32| self.stages.iter().map(of).sum::<u32>();
-        vec![
-            self.id.to_string(),
-            self.group.clone(),
-            self.state.to_string(),
-            format!("{}/{}", sum(|stage| stage.tasks.succeeded), sum(|stage| stage.tasks.total)),
-            sum(|stage| stage.tasks.failed).to_string(),
-            when(self.created_at),
-            or_dash(self.name.as_ref()),
-        ]
-    }
-}
-
-impl Show for Job {
-    fn text(&self) -> String {
-        let head = table::fields([
-            ("Job", Some(self.id.to_string())),
-            ("Name", self.name.clone()),
-            ("Group", Some(self.group.clone())),
-            ("State", Some(self.state.to_string())),
-            ("Error", self.error.as_deref().map(|error| words::without_log_path(error).to_owned())),
-            ("Submitted", Some(when(self.created_at))),
-            (
-                "Took",
-                self.finished_at
-                    .map(|end| words::span(end.since(self.retried_at.unwrap_or(self.created_at)))),
-            ),
-        ]);
-        format!("{head}\n\n{}", table::of(&self.stages))
-    }
-
-    fn is_final(&self) -> bool {
-        self.state != JobState::Running
-    }
-}
-
-impl Row for Stage {
-    const COLUMNS: &[&str] =
-        &["STAGE", ">TASKS", ">QUEUED", ">RUNNING", ">SUCCEEDED", ">FAILED", ">CANCELLED", "DATASET"];
-
-    fn cells(&self) -> Vec<String> {
-        let tasks = self.tasks;
-        let counts =
-            [tasks.total, tasks.queued, tasks.running, tasks.succeeded, tasks.failed, tasks.cancelled];
-        let counts = counts.iter().map(u32::to_string);
-        [self.name.clone()].into_iter().chain(counts).chain([or_dash(self.dataset.as_ref())]).collect()
-    }
+async fn print_spec(session: &Session, job: &JobRef, number: Option<u32>) -> anyhow::Result<()> {
+    let spec = session.client.api().get_job_spec(job.newest(&session.client).await?).definition(number);
+    print_bytes(spec.read_as::<Content>().stream().await?).await
 }

@@ -1,13 +1,15 @@
 //! The part of `slackwater job` that is about tasks and their attempts.
 
-use reqwest::Method;
-use serde_json::json;
+mod colours;
+mod log;
+
+use futures_util::TryStreamExt;
 use slackwater_client::Client;
-use slackwater_model::{Attempt, AttemptId, JobId, Page, Task, TaskState, words};
+use slackwater_model::{Attempt, AttemptId, JobId, Task, TaskState, words};
 
 use crate::{
-    failure::{Exit, note},
-    session::{Listing, Session, Show, print_bytes},
+    job_ref::JobRef,
+    session::{Listing, Session, Show},
     table::{self, Row, or_dash, when},
 };
 
@@ -15,69 +17,38 @@ use crate::{
 pub enum Command {
     /// List a job's tasks in order
     Tasks {
-        job: JobId,
+        job: JobRef,
         /// Only those of this stage
         #[arg(long)]
         stage: Option<String>,
         /// queued, running, succeeded, failed or cancelled
         #[arg(long)]
         state: Option<TaskState>,
+        /// Only those with a failed attempt that have not succeeded since, whatever their state
+        #[arg(long)]
+        has_failed: bool,
         #[command(flatten)]
         listing: Listing,
     },
     /// Show one run of a task
     Attempt { attempt: AttemptId },
-    /// Show what a task last wrote to standard error
-    Log {
-        #[arg(required_unless_present = "attempt")]
-        job: Option<JobId>,
-        /// The task's index [default: the first task that failed]
-        index: Option<u32>,
-        /// The task's stage [default: the first]
-        #[arg(long)]
-        stage: Option<String>,
-        /// One attempt, in place of a task's latest
-        #[arg(long, conflicts_with_all = ["job", "stage"])]
-        attempt: Option<AttemptId>,
-    },
+    /// Show what a task wrote to standard error, or follow it
+    Log(log::Options),
 }
 
 impl Command {
     pub async fn run(self, session: &Session) -> anyhow::Result<()> {
-        let client = &session.client;
+        let api = session.client.api();
         match self {
-            Self::Tasks { job, stage, state, listing } => {
-                let request = || {
-                    client
-                        .request(Method::GET, &[&"jobs", &job, &"tasks"])
-                        .query(&[("stage", &stage)])
-                        .query(&[("state", state)])
-                };
-                session.list::<Task>(request, listing).await
+            Self::Tasks { job, stage, state, has_failed, listing } => {
+                let list =
+                    api.list_tasks(job.newest(&session.client).await?).stage(stage.as_deref()).state(state);
+                session.list(list.has_failed(has_failed.then_some(true)), listing).await
             }
-            Self::Attempt { attempt } => session
-                .show(&session.ask::<Attempt>(client.request(Method::GET, &[&"attempts", &attempt])).await?),
-            Self::Log { job, index, stage, attempt } => {
-                let attempt = match (attempt, job) {
-                    (Some(attempt), _) => attempt,
-                    (None, Some(job)) => latest_attempt(session, job, stage, index).await?,
-                    (None, None) => return Err(Exit::Invalid.with("give a job, or --attempt")),
-                };
-                let text = log(client, attempt).await?;
-                if session.is_json {
-                    return session.say(&json!({ "attempt": attempt, "log": text }), "");
-                }
-                if text.is_empty() {
-                    note("the log is empty");
-                }
-                print_bytes(futures_util::stream::iter([Ok(text.into())])).await
-            }
+            Self::Attempt { attempt } => session.show(&session.ask(api.get_attempt(attempt)).await?),
+            Self::Log(options) => options.run(session).await,
         }
     }
-}
-
-pub async fn log(client: &Client, attempt: AttemptId) -> slackwater_client::Result<String> {
-    Ok(client.send(client.request(Method::GET, &[&"attempts", &attempt, &"log"])).await?.text().await?)
 }
 
 /// Up to `limit` tasks of the stage at `position`, from `first` on.
@@ -88,9 +59,28 @@ pub async fn tasks_from(
     first: u32,
     limit: u32,
 ) -> slackwater_client::Result<Vec<Task>> {
-    let request = client.request(Method::GET, &[&"jobs", &job, &"tasks"]);
-    let request = request.query(&(("limit", limit), ("cursor", cursor_before(position, first))));
-    Ok(client.json::<Page<Task>>(request).await?.items)
+    Ok(client
+        .api()
+        .list_tasks(job)
+        .limit(limit)
+        .cursor(cursor_before(position, first).as_deref())
+        .await?
+        .items)
+}
+
+/// What is kept of a failed attempt's standard output, and a remark if that is not all of it.
+pub async fn failed_output(
+    client: &Client,
+    attempt: &Attempt,
+) -> slackwater_client::Result<(Vec<u8>, Option<String>)> {
+    if attempt.failed_output_bytes == 0 {
+        return Ok((Vec::new(), None));
+    }
+    let kept =
+        client.api().read_attempt_output(attempt.id).stream().await?.try_collect::<Vec<_>>().await?.concat();
+    let (part, whole) = (words::number(kept.len()), words::count(attempt.failed_output_bytes, "byte"));
+    let is_cut = (kept.len() as u64) < attempt.failed_output_bytes;
+    Ok((kept, is_cut.then(|| format!("only the first {part} of {whole} of standard output were kept"))))
 }
 
 /// Makes a list of a job's tasks begin at `index` of the stage at `position`.
@@ -102,62 +92,22 @@ pub fn cursor_before(position: usize, index: u32) -> Option<String> {
     }
 }
 
-async fn latest_attempt(
-    session: &Session,
-    job: JobId,
-    stage: Option<String>,
-    index: Option<u32>,
-) -> anyhow::Result<AttemptId> {
-    let task = match index {
-        Some(index) => {
-            let stages = session.client.job(job).await?.stages;
-            let position = stages.iter().position(|own| stage.as_ref().is_none_or(|name| own.name == *name));
-            let position = position.filter(|position| index < stages[*position].tasks.total);
-            let missing = || {
-                Exit::NotFound
-                    .with(format!("The job has no such task. `slackwater job tasks {job}` lists them."))
-            };
-            tasks_from(&session.client, job, position.ok_or_else(missing)?, index, 1)
-                .await?
-                .pop()
-                .ok_or_else(missing)?
-        }
-        None => {
-            let request = || {
-                session
-                    .client
-                    .request(Method::GET, &[&"jobs", &job, &"tasks"])
-                    .query(&[("state", "failed")])
-                    .query(&[("stage", &stage)])
-            };
-            let task: Option<Task> = session.pages(request, 1).await?.items.pop();
-            let task = task.ok_or_else(|| {
-                Exit::NotFound
-                    .with(format!("No task has failed. Name one, as in `slackwater job log {job} 0`."))
-            })?;
-            note(format!("task {} of stage {}:", task.index, task.stage));
-            task
-        }
-    };
-    let ended = task.attempts.iter().rfind(|attempt| !attempt.is_open);
-    ended.map(|attempt| attempt.id).ok_or_else(|| {
-        Exit::Conflict.with("A task has a log once an attempt has ended, and none of this one's has.")
-    })
-}
-
 impl Row for Task {
-    const COLUMNS: &[&str] = &["STAGE", ">INDEX", "STATE", ">ATTEMPTS", ">TOOK", "ITEM", "ERROR"];
+    const COLUMNS: &[&str] =
+        &["STAGE", ">INDEX", "STATE", ">ATTEMPTS", ">TOOK", "ITEM", "WAITS FOR", "ERROR"];
 
     fn cells(&self) -> Vec<String> {
         let last = self.attempts.last();
+        let mut errors = self.attempts.iter().filter_map(|attempt| attempt.error.as_ref());
         vec![
             self.stage.clone(),
             self.index.to_string(),
-            self.state.to_string(),
+            if self.is_skipped { "skipped".to_owned() } else { self.state.to_string() },
             self.attempts.len().to_string(),
             or_dash(last.and_then(took)),
             or_dash(self.item.as_ref()),
-            or_dash(last.and_then(|attempt| attempt.error.as_ref())),
+            or_dash(self.waiting.as_ref().map(|waiting| waiting.reason)),
+            or_dash(errors.next_back().filter(|_| self.state != TaskState::Succeeded)),
         ]
     }
 }
@@ -176,6 +126,11 @@ impl Show for Attempt {
             ("Took", took(self)),
             ("Outcome", Some(self.outcome.map_or("none yet", |outcome| outcome.as_str()).to_owned())),
             ("Error", self.error.clone()),
+            (
+                "Definition",
+                Some(self.definition).filter(|number| *number > 0).map(|number| number.to_string()),
+            ),
+            ("Output", Some(self.failed_output_bytes).filter(|bytes| *bytes > 0).map(table::bytes)),
         ])
     }
 }

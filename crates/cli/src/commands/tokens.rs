@@ -1,8 +1,7 @@
 //! `slackwater token`.
 
-use reqwest::Method;
 use serde_json::json;
-use slackwater_model::{NewToken, Role, Token, TokenId, TokenSpec};
+use slackwater_model::{Role, Token, TokenId, TokenSpec};
 
 use crate::{
     failure::note,
@@ -21,7 +20,7 @@ pub enum Command {
     Create {
         /// Shown as the actor of what is done with it
         name: String,
-        /// admin, operator, client, viewer or executor
+        /// admin, operator, client, reader, viewer or executor
         #[arg(long)]
         role: Role,
         /// A group in which it holds. A client and an executor need at least one
@@ -31,28 +30,33 @@ pub enum Command {
     /// List tokens, without their secrets
     List(Listing),
     /// Revoke a token
-    Revoke { id: TokenId },
+    Revoke {
+        id: TokenId,
+        /// Only say what it would do
+        #[arg(long)]
+        dry_run: bool,
+    },
 }
 
 impl Command {
     pub async fn run(self, session: &Session) -> anyhow::Result<()> {
-        let client = &session.client;
+        let api = session.client.api();
         match self {
             Self::Create { name, role, groups } => {
-                session.note_unknown_groups(&groups).await;
-                let request =
-                    client.request(Method::POST, &[&"tokens"]).json(&TokenSpec::new(name, role, groups));
-                let created: NewToken = session.ask(request).await?;
+                let created = session.ask(api.create_token(&TokenSpec::new(name, role, groups))).await?;
+                created.warnings.iter().for_each(note);
                 if !session.is_json {
                     note(format!("this is shown once; `slackwater token revoke {}` revokes it", created.id));
                 }
                 session.say(&created, &created.token)
             }
-            Self::List(listing) => {
-                session.list::<Token>(|| client.request(Method::GET, &[&"tokens"]), listing).await
-            }
-            Self::Revoke { id } => {
-                client.send(client.request(Method::DELETE, &[&"tokens", &id])).await?;
+            Self::List(listing) => session.list(api.list_tokens(), listing).await,
+            Self::Revoke { id, dry_run: true } => session.foresee(api.revoke_token(id)).await,
+            Self::Revoke { id, .. } => {
+                // Asked before, since afterwards this may be the token that no longer works.
+                let forecast = api.revoke_token(id).forecast().await;
+                api.revoke_token(id).await?;
+                forecast.iter().flat_map(|forecast| &forecast.summary).for_each(note);
                 session.say(&json!({ "id": id }), format!("Revoked token {id}."))
             }
         }

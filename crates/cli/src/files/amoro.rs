@@ -99,8 +99,12 @@ fn convert(input: &Input, properties: Vec<Property>) -> anyhow::Result<GroupFile
                 let reading = if is_bare { format!(" (read as {value}ms)") } else { String::new() };
                 document.origins.insert(field(setting), property.origin() + &reading);
             }
-            Some(setting) => ignored
-                .push(format!("{key} (the nearest is {})", nearest(setting, known()).unwrap_or_default())),
+            Some(setting) => {
+                ignored.push(
+                    nearest(setting, known())
+                        .map_or(key.clone(), |near| format!("{key} (the nearest is {near})")),
+                );
+            }
             None if key == MINIMUM => ignored.push(format!("{key} ({PREFIX}{MINIMUM} counts instead)")),
             None if key == "name" => name = Some(value.clone()),
             None if value.is_empty() && matches!(key.as_str(), "properties" | "optimizer_groups" | "---") => {

@@ -43,7 +43,7 @@ impl Format {
 #[derive(Debug)]
 pub struct Document {
     pub value: Value,
-    label: String,
+    pub(super) label: String,
     /// Where fields are written, if it is under another name.
     pub(super) origins: BTreeMap<String, String>,
 }

@@ -50,12 +50,11 @@ impl GroupFile {
             }
             None => None,
         };
-        // As `group get --json` prints it.
-        if document
-            .value
-            .as_object()
-            .is_some_and(|fields| fields.keys().all(|key| key == "spec" || key == "effective"))
-        {
+        // As `group get --json` prints it, perhaps without `effective`. A newer server's has further fields.
+        if document.value.as_object().is_some_and(|fields| {
+            ["spec", "effective"].iter().all(|key| fields.contains_key(*key))
+                || fields.keys().all(|key| key == "spec" || key == "effective")
+        }) {
             document.value = document.value.get("spec").cloned().unwrap_or(json!({}));
         }
         Ok(Self { name, document, is_allocation_only: false, notes: Vec::new() })

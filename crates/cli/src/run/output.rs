@@ -1,232 +1,305 @@
-//! Writing each item's result as soon as those before it are written.
+//! Writing each item's result as soon as its turn has come.
 
-use std::{cell::Cell, collections::HashMap, time::Duration};
+mod fetching;
+mod freeing;
+mod unwritten;
 
-use bytes::Bytes;
+use std::{cell::Cell, collections::HashMap, ops::Range, time::Duration};
+
+use fetching::{Fetched, Fetcher, SMALL_BYTES, Source};
+use freeing::Freeing;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use reqwest::Method;
-use serde_json::json;
-use slackwater_client::{Client, Error};
-use slackwater_model::{DatasetId, Job, JobId, JobState, Partition, Task, TaskState, limits};
+use slackwater_client::Error;
+use slackwater_model::{DatasetId, Job, JobId, Partition, Task, TaskCounts, TaskState, WaitReason, limits};
+use unwritten::Unwritten;
 
-use super::progress::{Progress, Stream};
+use super::{
+    Options,
+    failures::{FailedItem, failure},
+    progress::Progress,
+    sink::Sink,
+    spool::{self, Spool},
+};
 use crate::{
     commands::{datasets, tasks},
-    session::{Session, through_outage},
+    session::Session,
 };
 
-/// How long a result may wait to be noticed. The job's end is noticed at once.
+/// How long a result may wait to be noticed, at first and later on. The job's end is noticed at once.
+const FIRST_POLL: Duration = Duration::from_millis(10);
 const POLL: Duration = Duration::from_millis(100);
-/// Results up to this size are fetched ahead of their turn, this many at a time. Larger ones are streamed.
-const SMALL_BYTES: u64 = 1 << 20;
-const AHEAD: usize = 32;
+/// Small results are fetched together up to this, and otherwise so many at a time.
+const TOGETHER_BYTES: u64 = 4 << 20;
+const AT_ONCE: usize = 32;
 
-pub(super) struct FailedItem {
-    pub item: String,
-    pub error: String,
-}
-
-pub(super) struct Output {
-    client: Client,
-    is_json: bool,
+pub(super) struct Output<'a> {
+    fetcher: Fetcher,
     job: JobId,
-    dataset: Option<DatasetId>,
-    progress: Progress,
-    /// The index of the first item that is not written yet.
-    next: u32,
+    sink: Sink,
+    spool: Spool,
+    freeing: Freeing,
+    unwritten: Unwritten,
+    written_count: &'a Cell<u32>,
+    /// Some of the current result may be in the output, after which it cannot be written anew.
+    is_begun: bool,
+    has_given_way: bool,
     pub failed: Vec<FailedItem>,
 }
 
-/// An item whose turn can come.
-struct Finished {
-    task: Task,
-    log: String,
-    result: Content,
-}
-
-enum Content {
-    Fetched(Bytes),
-    Large(DatasetId, Partition),
-}
-
-impl Output {
-    pub fn new(session: &Session, job: &Job, progress: Progress) -> Self {
-        let (client, dataset) = (session.client.clone(), job.stages[0].dataset.clone());
-        Self { client, is_json: session.is_json, job: job.id, dataset, progress, next: 0, failed: Vec::new() }
+impl<'a> Output<'a> {
+    pub fn new(
+        session: &Session,
+        options: &Options,
+        job: &Job,
+        spool: Spool,
+        progress: Progress,
+        written_count: &'a Cell<u32>,
+    ) -> anyhow::Result<Self> {
+        Ok(Self {
+            sink: Sink::new(options, session.is_json, progress.clone())?,
+            fetcher: Fetcher {
+                client: session.client.clone(),
+                progress,
+                keeps_failed_output: options.keep_failed_output,
+            },
+            job: job.id,
+            spool,
+            freeing: Freeing::new(options.keep),
+            unwritten: Unwritten::new(!options.unordered && options.output.is_none()),
+            written_count,
+            is_begun: false,
+            has_given_way: false,
+            failed: Vec::new(),
+        })
     }
 
-    /// Returns the job once it has ended, and all that can be written in order is.
+    /// Returns the job once it has ended, and all that can be written is.
     pub async fn write_all(&mut self) -> anyhow::Result<Job> {
-        let mut is_stuck = false;
+        let (fetcher, id) = (self.fetcher.clone(), self.job);
+        let (mut poll, mut is_stuck, mut is_behind) = (FIRST_POLL, false, true);
         loop {
-            let wait = format!("{}ms", if is_stuck { POLL.as_millis() } else { 0 });
-            let request =
-                || self.client.request(Method::GET, &[&"jobs", &self.job]).query(&[("wait", &wait)]);
-            let job: Job = self.patiently(async || self.client.json(request()).await).await?;
-            let (counts, before, has_ended) =
-                (job.stages[0].tasks, self.next, job.state != JobState::Running);
-            // Behind a slow item, it is enough to look at that one.
-            let most = if is_stuck { 1 } else { limits::PAGE };
-            let limit = (counts.succeeded + counts.failed).saturating_sub(self.next).min(most);
-            if limit > 0 {
-                self.write_next(limit, has_ended).await?;
+            // Gathering a few results at a time leaves the machine to the tasks.
+            let wait =
+                (!is_behind).then_some(slackwater_model::Duration::from_millis(poll.as_millis() as u64));
+            let job = fetcher.patiently(async || fetcher.client.api().get_job(id).wait(wait).await).await?;
+            let (counts, before, mut start) = (counts(&job), self.unwritten.written_count(), 0);
+            is_behind = false;
+            while let Some(window) = self.unwritten.window(start, counts, is_stuck) {
+                let is_whole = self.write_window(window.clone(), &job).await?;
+                is_behind = is_whole && (is_stuck || window.len() == limits::PAGE as usize);
+                if self.unwritten.is_ordered {
+                    break;
+                }
+                (start, is_behind) = (window.end, false);
             }
-            is_stuck = self.next == before;
-            if has_ended && (self.next == counts.total || (is_stuck && counts.cancelled > 0)) {
+            let written = self.unwritten.written_count();
+            self.written_count.set(written);
+            is_stuck = written == before && written < counts.succeeded + counts.failed;
+            if job.finished_at.is_some()
+                && (written == counts.total || (written == before && counts.cancelled > 0))
+            {
                 return Ok(job);
             }
-            self.progress.show().await;
-            // Gathering a few results at a time leaves the machine to the tasks.
-            if !is_stuck && !has_ended && limit < most {
-                tokio::time::sleep(POLL).await;
-            }
+            self.free(&job).await;
+            fetcher.progress.show().await;
+            poll = POLL.min(poll * 3 / 2);
         }
     }
 
-    async fn write_next(&mut self, limit: u32, has_ended: bool) -> anyhow::Result<()> {
-        let mut tasks = self
-            .patiently(async || tasks::tasks_from(&self.client, self.job, 0, self.next, limit).await)
-            .await?;
-        tasks.truncate(
-            tasks
-                .iter()
-                .take_while(|task| matches!(task.state, TaskState::Succeeded | TaskState::Failed))
-                .count(),
-        );
-        let mut partitions = HashMap::new();
-        if let Some(dataset) = self.dataset.as_ref().filter(|_| !tasks.is_empty()) {
-            let list = async || {
-                datasets::partitions_from(&self.client, dataset, self.next, tasks.len() as u32).await
-            };
-            partitions.extend(
-                self.patiently(list).await?.into_iter().map(|partition| (partition.index, partition)),
-            );
+    async fn free(&mut self, job: &Job) {
+        if !self.spool.flush() {
+            self.freeing.keep_what_is_due();
         }
-
-        let (mut written, mut failed) = (0, Vec::new());
-        let fetches = tasks.into_iter().map(|task| {
-            let partition = partitions.remove(&task.index);
-            self.fetch(task, partition)
-        });
-        let mut fetches = stream::iter(fetches).buffered(AHEAD);
-        while let Some(fetched) = fetches.next().await {
-            let is_begun = Cell::new(false);
-            match async { self.write(fetched?, &is_begun).await }.await {
-                Ok(failure) => failed.extend(failure),
-                Err(error) if !has_ended && !is_begun.get() && is_being_remade(&error) => break,
-                Err(error) => return Err(error),
+        if job.waiting.as_ref().is_some_and(|waiting| waiting.reason == WaitReason::Disk) {
+            let has_made_room = self.freeing.give_up_what_is_kept() | self.spool.give_way();
+            if has_made_room && !std::mem::replace(&mut self.has_given_way, true) {
+                let news = "the executors are short of disk, so what is written is freed; --resume would run it again";
+                self.fetcher.progress.note(news);
             }
-            written += 1;
         }
-        drop(fetches);
-        self.next += written;
-        self.failed.append(&mut failed);
+        if let Some(dataset) = &job.stages[0].dataset {
+            self.freeing.free(&self.fetcher.client, dataset).await;
+        }
+    }
+
+    /// Returns whether every task in it could be written.
+    async fn write_window(&mut self, window: Range<u32>, job: &Job) -> anyhow::Result<bool> {
+        let (fetcher, length) = (self.fetcher.clone(), window.len());
+        let list = async || tasks::tasks_from(&fetcher.client, job.id, 0, window.start, length as u32).await;
+        let mut tasks = fetcher.patiently(list).await?;
+        let has_finished =
+            |task: &Task| task.is_skipped || matches!(task.state, TaskState::Succeeded | TaskState::Failed);
+        if self.unwritten.is_ordered {
+            tasks.truncate(tasks.iter().take_while(|task| has_finished(task)).count());
+        } else {
+            self.unwritten.pass_over(window.start + tasks.len() as u32);
+            tasks.retain(|task| has_finished(task) && self.unwritten.contains(task.index));
+        }
+        let is_whole = tasks.len() == length;
+        let tasks = self.with_sources(tasks, job).await?;
+        let written = self.write_tasks(tasks, job).await;
+        self.sink.flush().await?;
+        match written {
+            Err(error) if job.finished_at.is_none() && !self.is_begun && is_being_remade(&error) => Ok(false),
+            Err(error) if error.downcast_ref().and_then(Error::code) == Some("partition_released") => {
+                // It is of another run, so the next resume must not go by it.
+                spool::remove(self.job);
+                Err(error)
+            }
+            written => written.map(|()| is_whole),
+        }
+    }
+
+    async fn with_sources(&self, tasks: Vec<Task>, job: &Job) -> anyhow::Result<Vec<(Task, Source)>> {
+        let (dataset, mut partitions) = (job.stages[0].dataset.as_ref(), HashMap::new());
+        if let (Some(dataset), Some(first), Some(last)) = (dataset, tasks.first(), tasks.last()) {
+            let (client, count) = (&self.fetcher.client, last.index - first.index + 1);
+            let list = async || datasets::partitions_from(client, dataset, first.index, count).await;
+            partitions.extend(self.fetcher.patiently(list).await?.into_iter().map(|it| (it.index, it)));
+        }
+        let with_source = |task: Task| {
+            let dataset = dataset.filter(|_| task.state == TaskState::Succeeded).cloned();
+            let source = match (dataset, self.spool.find(task.index), partitions.remove(&task.index)) {
+                (None, ..) => Source::Nowhere,
+                (Some(dataset), _, Some(partition)) if !partition.release_pending => {
+                    Source::Executor(dataset, partition)
+                }
+                (_, Some(range), _) => Source::Spool(range),
+                (Some(dataset), _, Some(partition)) => Source::Executor(dataset, partition),
+                (Some(dataset), ..) => Source::Missing {
+                    dataset,
+                    has_file: self.sink.file_of(&task).is_some_and(|file| file.exists()),
+                },
+            };
+            (task, source)
+        };
+        Ok(tasks.into_iter().map(with_source).collect())
+    }
+
+    async fn write_tasks(&mut self, mut tasks: Vec<(Task, Source)>, job: &Job) -> anyhow::Result<()> {
+        let fetcher = self.fetcher.clone();
+        while !tasks.is_empty() {
+            let mut bytes = 0;
+            let fits = |(_, source): &&(Task, Source)| {
+                bytes += source.small().map_or(0, |(_, partition)| partition.bytes);
+                bytes <= TOGETHER_BYTES
+            };
+            let count = tasks.iter().take_while(fits).count();
+            let mut together = fetcher.together(&tasks[..count]).await;
+            let fetches = tasks.drain(..count).map(|(task, source)| {
+                let bytes = together.remove(&task.index);
+                fetcher.rest_of(task, source, bytes)
+            });
+            let mut fetches = stream::iter(fetches).buffered(AT_ONCE);
+            while let Some(fetched) = fetches.try_next().await? {
+                self.write(fetched, job).await?;
+            }
+        }
         Ok(())
     }
 
-    async fn fetch(&self, task: Task, partition: Option<Partition>) -> anyhow::Result<Finished> {
-        let log = match task.attempts.last().filter(|attempt| attempt.has_log) {
-            Some(attempt) => self.patiently(async || tasks::log(&self.client, attempt.id).await).await?,
-            None => String::new(),
-        };
-        let result = match (self.dataset.as_ref().filter(|_| task.state == TaskState::Succeeded), partition) {
-            (Some(dataset), None) => {
-                return Err(datasets::why_missing(&self.client, dataset, task.index).await);
-            }
-            (Some(dataset), Some(partition)) if partition.bytes > SMALL_BYTES => {
-                Content::Large(dataset.clone(), partition)
-            }
-            (Some(dataset), Some(partition)) if partition.bytes > 0 => {
-                Content::Fetched(self.read_whole(dataset, &partition).await?)
-            }
-            _ => Content::Fetched(Bytes::new()),
-        };
-        Ok(Finished { task, log, result })
-    }
-
-    async fn read_whole(&self, dataset: &DatasetId, partition: &Partition) -> anyhow::Result<Bytes> {
-        let read =
-            async || self.client.read_partition(dataset, partition.clone()).try_collect::<Vec<_>>().await;
-        Ok(self.patiently(read).await?.concat().into())
-    }
-
-    /// Sets `is_begun` once any of it may be in the output, after which it cannot be written anew.
     async fn write(
-        &self,
-        Finished { task, log, result }: Finished,
-        is_begun: &Cell<bool>,
-    ) -> anyhow::Result<Option<FailedItem>> {
-        if !self.is_json {
-            // A command's own failure to write there is no failure of the run.
-            drop(self.progress.write(Stream::Error, log.clone().into()).await);
-        }
-        let mut bytes = match result {
-            Content::Fetched(bytes) => bytes,
-            Content::Large(dataset, partition) if self.is_json => {
-                self.read_whole(&dataset, &partition).await?
+        &mut self,
+        Fetched { task, source, log, bytes }: Fetched,
+        job: &Job,
+    ) -> anyhow::Result<()> {
+        match source {
+            Source::Executor(dataset, partition) => {
+                let (index, length) = (task.index, partition.bytes);
+                let is_safe = self.sink.file_of(&task).is_some() || self.spool.find(index).is_some();
+                let spools =
+                    !is_safe && self.freeing.wants_to_free(length, job) && self.spool.has_room_for(length);
+                let mut result =
+                    Writing { task: &task, log: Some(log), spooled_bytes: spools.then_some(length) };
+                match length > SMALL_BYTES {
+                    true => self.stream(&mut result, &dataset, partition).await?,
+                    false => self.push(&mut result, &bytes.unwrap_or_default()).await?,
+                }
+                self.sink.end(&task).await?;
+                self.freeing.note_written(index, length, is_safe || spools);
             }
-            Content::Large(dataset, partition) => {
-                return self.stream(&dataset, &partition, is_begun).await.map(|()| None);
+            Source::Spool(range) => {
+                self.is_begun = true;
+                self.sink.begin(&task, log, true).await?;
+                for start in range.clone().step_by(SMALL_BYTES as usize) {
+                    self.sink.push(&self.spool.read(start..range.end.min(start + SMALL_BYTES))?).await?;
+                }
+                self.sink.end(&task).await?;
             }
-        };
-        let failed = failure(&task);
-        if self.is_json {
-            let (error, output) =
-                (failed.as_ref().map(|failed| &failed.error), String::from_utf8_lossy(&bytes));
-            let line = json!({
-                "index": task.index, "item": task.item, "state": task.state, "error": error, "output": output, "log": log,
-            });
-            bytes = format!("{line}\n").into();
+            Source::Nowhere | Source::Missing { .. } => {
+                self.is_begun = true;
+                self.sink.begin(&task, log, false).await?;
+                self.sink.push(&bytes.unwrap_or_default()).await?;
+                self.sink.end(&task).await?;
+            }
         }
-        is_begun.set(true);
-        self.progress.write(Stream::Output, bytes).await?;
-        Ok(failed)
+        self.is_begun = false;
+        self.unwritten.remove(task.index);
+        self.failed.extend(failure(&task));
+        Ok(())
+    }
+
+    async fn push(&mut self, result: &mut Writing<'_>, bytes: &[u8]) -> anyhow::Result<()> {
+        if let Some(log) = result.log.take() {
+            self.is_begun = true;
+            self.sink.begin(result.task, log, true).await?;
+            result.spooled_bytes.into_iter().for_each(|length| self.spool.begin(result.task.index, length));
+        }
+        result.spooled_bytes.into_iter().for_each(|_| self.spool.push(bytes));
+        self.sink.push(bytes).await
     }
 
     /// After a long outage it reads from the start again, so that the checksum covers all of it.
     async fn stream(
-        &self,
+        &mut self,
+        result: &mut Writing<'_>,
         dataset: &DatasetId,
-        partition: &Partition,
-        is_begun: &Cell<bool>,
+        partition: Partition,
     ) -> anyhow::Result<()> {
-        let written = Cell::new(0_u64);
-        let copy = async || {
-            let (mut chunks, mut read) = (self.client.read_partition(dataset, partition.clone()), 0);
-            while let Some(mut bytes) = chunks.try_next().await? {
-                read += bytes.len() as u64;
-                let new = bytes.split_off(bytes.len() - read.saturating_sub(written.get()) as usize);
-                written.set(written.get().max(read));
-                is_begun.set(true);
-                self.progress.write(Stream::Output, new).await?;
+        let (client, mut pauses, mut written) = (self.fetcher.client.clone(), None, 0_u64);
+        let (mut chunks, mut read) = (client.read_partition(dataset, partition.clone()), 0);
+        loop {
+            match chunks.try_next().await {
+                Ok(None) => return Ok(()),
+                Ok(Some(bytes)) => {
+                    read += bytes.len() as u64;
+                    self.push(result, &bytes[bytes.len() - read.saturating_sub(written) as usize..]).await?;
+                    written = written.max(read);
+                }
+                Err(error) if error.is_transient() => {
+                    self.fetcher.progress.note_outage(&format!("waiting for the server: {error}"));
+                    let pause = pauses.get_or_insert_with(slackwater_client::through_outage).next();
+                    tokio::time::sleep(pause.ok_or(error)?).await;
+                    (chunks, read) = (client.read_partition(dataset, partition.clone()), 0);
+                }
+                Err(error) => return Err(error.into()),
             }
-            Ok(())
-        };
-        through_outage(copy, |message| self.progress.note_outage(&message)).await
-    }
-
-    async fn patiently<T>(&self, call: impl AsyncFn() -> slackwater_client::Result<T>) -> anyhow::Result<T> {
-        through_outage(async || Ok(call().await?), |message| self.progress.note_outage(&message)).await
+        }
     }
 }
 
-fn failure(task: &Task) -> Option<FailedItem> {
-    let error = task
-        .attempts
-        .last()
-        .and_then(|attempt| attempt.error.clone().or(attempt.outcome.map(|outcome| outcome.to_string())));
-    (task.state == TaskState::Failed).then(|| FailedItem {
-        item: task.item.clone().unwrap_or_else(|| task.index.to_string()),
-        error: error.unwrap_or_default(),
-    })
+/// A skipped item has its turn like one that has failed.
+fn counts(job: &Job) -> TaskCounts {
+    let (tasks, skipped) = (job.stages[0].tasks, job.stages[0].skipped);
+    TaskCounts { failed: tasks.failed + skipped, cancelled: tasks.cancelled - skipped, ..tasks }
+}
+
+/// A result on its way out.
+struct Writing<'a> {
+    task: &'a Task,
+    /// Until its first bytes have come.
+    log: Option<String>,
+    /// Its length, if it goes to the spool too.
+    spooled_bytes: Option<u64>,
 }
 
 /// While its job runs, a result that went with its executor is made again, and need not come out the same.
 fn is_being_remade(error: &anyhow::Error) -> bool {
     match error.downcast_ref::<Error>() {
-        Some(Error::Damaged { .. }) | None => true,
+        Some(Error::Damaged { .. }) => true,
         Some(error) => {
             error.is_transient() || matches!(error.code(), Some("partition_not_ready" | "result_changed"))
         }
+        None => error.downcast_ref::<std::io::Error>().is_none(),
     }
 }

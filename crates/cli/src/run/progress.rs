@@ -14,9 +14,8 @@ use std::{
 
 use bytes::Bytes;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressState, ProgressStyle};
-use reqwest::Method;
 use slackwater_client::Client;
-use slackwater_model::{Executor, Job, JobState, Page, limits, words};
+use slackwater_model::{ExecutorState, Job, limits, words};
 
 use crate::{failure::note, table::printable};
 
@@ -36,6 +35,8 @@ pub(super) enum Stream {
 #[derive(Clone)]
 pub(super) struct Progress {
     bar: ProgressBar,
+    /// More items may come, so the time left is not known.
+    is_open: Arc<AtomicBool>,
     is_output_seen: bool,
     is_mid_line: Arc<AtomicBool>,
     last_outage_note: Arc<Mutex<Option<Instant>>>,
@@ -45,10 +46,13 @@ impl Progress {
     pub fn new(job: &Job) -> Self {
         let tasks = job.stages[0].tasks;
         let (started, done_before) = (Instant::now(), u64::from(tasks.succeeded + tasks.failed));
+        let is_open = Arc::new(AtomicBool::new(job.stages[0].is_open));
+        let has_no_end = is_open.clone();
         let pace = move |state: &ProgressState, text: &mut dyn std::fmt::Write| {
             let rate = state.pos().saturating_sub(done_before) as f64 / started.elapsed().as_secs_f64();
+            let remaining = state.len().filter(|_| !has_no_end.load(Ordering::Relaxed));
             // It writes into a string.
-            let _ = text.write_str(&pace(rate, u64::from(tasks.total) - state.pos()));
+            let _ = text.write_str(&pace(rate, remaining.map(|all| all.saturating_sub(state.pos()))));
         };
         let style = ProgressStyle::with_template(TEMPLATE).unwrap_or_else(|_| ProgressStyle::default_bar());
         let bar = ProgressBar::new(tasks.total.into())
@@ -56,6 +60,7 @@ impl Progress {
             .with_position(done_before);
         Self {
             bar,
+            is_open,
             is_output_seen: is_output_seen(),
             is_mid_line: Arc::default(),
             last_outage_note: Arc::default(),
@@ -72,33 +77,49 @@ impl Progress {
                 } else {
                     String::new()
                 };
-                self.bar.set_position((tasks.succeeded + tasks.failed).into());
+                self.is_open.store(job.stages[0].is_open, Ordering::Relaxed);
+                self.bar.set_length(tasks.total.into());
+                self.bar.set_position((tasks.succeeded + tasks.failed + job.stages[0].skipped).into());
                 self.bar.set_message(executors(client, &job.group).await.unwrap_or_default() + &failed);
             }
             tokio::time::sleep(if has_bar { REFRESH } else { SILENCE / 5 }).await;
             // Whoever writes the output reports an outage.
             let Ok(newer) = client.job(job.id).await else { continue };
             job = newer;
-            if job.stages[0].tasks != tasks || tasks.running > 0 || job.state != JobState::Running {
+            if job.stages[0].tasks != tasks
+                || tasks.running > 0
+                || (tasks.queued == 0 && job.stages[0].is_open)
+                || job.finished_at.is_some()
+            {
                 busy_at = Instant::now();
             } else if busy_at.elapsed() > SILENCE
                 && let Ok(status) = client.group_status(&job.group).await
             {
                 // Once for each cause. The explanation alone changes with every countdown in it.
-                let cause = format!("{:?}", status.launch_error);
-                if std::mem::replace(&mut said, cause) != said {
+                let cause = format!("{:?} {}", status.launch_error, status.store_error.is_some());
+                if std::mem::replace(&mut said, cause) == said {
+                    continue;
+                }
+                if let Some(error) = status.store_error {
+                    self.note(&format!("the store of group {} fails: {}", job.group, printable(&error)));
+                }
+                if tasks.queued > 0 {
                     let why = printable(&status.launch_error.unwrap_or(status.explanation));
-                    self.bar.suspend(|| note(format!("waiting for a slot in group {}: {why}", job.group)));
+                    self.note(&format!("waiting for a slot in group {}: {why}", job.group));
                 }
             }
         }
+    }
+
+    pub fn note(&self, message: &str) {
+        self.bar.suspend(|| note(message));
     }
 
     /// Many calls meet the same outage.
     pub fn note_outage(&self, message: &str) {
         let mut last = self.last_outage_note.lock().unwrap_or_else(PoisonError::into_inner);
         if last.replace(Instant::now()).is_none_or(|last| last.elapsed() > SILENCE) {
-            self.bar.suspend(|| note(message));
+            self.note(message);
         }
     }
 
@@ -149,23 +170,24 @@ fn is_output_seen() -> bool {
         || file.and_then(|file| file.metadata()).is_ok_and(|file| file.file_type().is_fifo())
 }
 
-fn pace(rate: f64, remaining: u64) -> String {
+fn pace(rate: f64, remaining: Option<u64>) -> String {
     if rate == 0.0 {
         return "starting".to_owned();
     }
-    let left =
-        words::span(slackwater_model::Duration::from_secs((remaining as f64 / rate).ceil().max(1.0) as u64));
+    let left = remaining.map_or("more may come".to_owned(), |remaining| {
+        let seconds = (remaining as f64 / rate).ceil().max(1.0) as u64;
+        words::span(slackwater_model::Duration::from_secs(seconds)) + " left"
+    });
     match rate {
-        10.0.. => format!("{rate:.0}/s  {left} left"),
-        1.0.. => format!("{rate:.1}/s  {left} left"),
-        _ => format!("{:.1}/min  {left} left", rate * 60.0),
+        10.0.. => format!("{rate:.0}/s  {left}"),
+        1.0.. => format!("{rate:.1}/s  {left}"),
+        _ => format!("{:.1}/min  {left}", rate * 60.0),
     }
 }
 
 async fn executors(client: &Client, group: &str) -> slackwater_client::Result<String> {
-    let request =
-        client.request(Method::GET, &[&"executors"]).query(&[("group", group), ("state", "active")]);
-    let page: Page<Executor> = client.json(request.query(&[("limit", limits::DEFAULT_PAGE)])).await?;
+    let active = client.api().list_executors().group(group).state(ExecutorState::Active);
+    let page = active.limit(limits::DEFAULT_PAGE).await?;
     Ok(format!(
         "{}{}",
         if page.next_cursor.is_some() { "over " } else { "" },

@@ -2,17 +2,18 @@
 
 use std::{collections::VecDeque, time::Duration};
 
+use backon::{Backoff, Retryable};
 use bytes::Bytes;
 use futures_util::{
     StreamExt,
     stream::{self, BoxStream},
 };
-use reqwest::{Method, Response, StatusCode, header};
+use reqwest::{Response, StatusCode};
 use sha2::{Digest, Sha256};
 use slackwater_model::{DatasetId, JobId, Partition, Problem};
 use tokio::time::{Instant, sleep};
 
-use crate::{Client, Error, Result};
+use crate::{Client, Error, Result, call::etag_of, range::is_range};
 
 /// Long enough for a restart of the server, or for it to find that a holder is dead.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -24,7 +25,7 @@ pub(super) struct Download {
     dataset: DatasetId,
     response: Option<Response>,
     /// The length and `ETag` of the first answer.
-    whole: Option<(u64, header::HeaderValue)>,
+    whole: Option<(u64, String)>,
     received_bytes: u64,
     /// The partitions that are expected next; the first one's `bytes` counts down as they arrive.
     expected: VecDeque<Partition>,
@@ -56,12 +57,13 @@ impl Download {
     }
 
     async fn next(&mut self) -> Result<Option<Bytes>> {
-        let mut retries = Retries::default();
+        let mut pauses = pauses();
         while self.whole.as_ref().is_none_or(|(length, _)| self.received_bytes < *length) {
             match self.receive().await {
                 Ok(Some(bytes)) => return self.check(&bytes).await.map(|()| Some(bytes)),
                 Ok(None) => {}
-                Err(error) => retries.pause_after(error).await?,
+                Err(error) if error.is_transient() => sleep(pauses.next().ok_or(error)?).await,
+                Err(error) => return Err(error),
             }
         }
         Ok(None)
@@ -80,28 +82,38 @@ impl Download {
         Ok(Some(bytes))
     }
 
-    async fn connect(&mut self) -> Result<Response> {
-        let request = match &self.subject {
-            Subject::Result(job) => self.client.request(Method::GET, &[&"jobs", job, &"result"]),
+    async fn ask(&self, range: Option<&str>, etag: Option<&str>) -> Result<Response> {
+        let api = self.client.api();
+        match &self.subject {
+            Subject::Result(job) => api.read_job_result(*job).range(range).if_range(etag).send().await,
             Subject::Partition(Partition { index, .. }) => {
-                self.client.request(Method::GET, &[&"datasets", &self.dataset, &"partitions", index])
+                api.read_partition(&self.dataset, *index).range(range).if_range(etag).send().await
             }
-        };
-        if let Some((_, etag)) = &self.whole {
-            let rest = format!("bytes={}-", self.received_bytes);
-            let response =
-                self.client.send(request.header(header::RANGE, rest).header(header::IF_RANGE, etag)).await?;
+        }
+    }
+
+    async fn connect(&mut self) -> Result<Response> {
+        if let Some((length, etag)) = &self.whole {
+            let response = self.ask(Some(&format!("bytes={}-", self.received_bytes)), Some(etag)).await?;
             let changed = || {
                 Problem::conflict("result_changed", "The job was run again while its result was being read.")
             };
-            return if response.status() == StatusCode::PARTIAL_CONTENT {
-                Ok(response)
-            } else {
-                Err(Error::Refused(changed()))
+            let misplaced = || {
+                let detail = "Another range of the result came than was asked for; is a proxy changing it?";
+                Problem::new(400, "unexpected_answer", detail)
+            };
+            return match response.status() {
+                StatusCode::PARTIAL_CONTENT
+                    if is_range(&response, &(self.received_bytes..*length), Some(*length)) =>
+                {
+                    Ok(response)
+                }
+                StatusCode::PARTIAL_CONTENT => Err(Error::Refused(misplaced())),
+                _ => Err(Error::Refused(changed())),
             };
         }
-        let response = self.client.send(request).await?;
-        self.whole = response.content_length().zip(response.headers().get(header::ETAG).cloned());
+        let response = self.ask(None, None).await?;
+        self.whole = response.content_length().zip(etag_of(&response));
         let stripped = || {
             Problem::new(
                 400,
@@ -144,32 +156,17 @@ impl Download {
         let released =
             || Problem::new(410, "dataset_released", "The result was released while it was being read.");
         let cursor = self.more_expected.take().ok_or_else(|| Error::Refused(released()))?;
-        let mut retries = Retries::default();
-        let page = loop {
-            match self.client.partitions(&self.dataset, cursor.as_deref()).await {
-                Ok(page) => break page,
-                Err(error) => retries.pause_after(error).await?,
-            }
-        };
+        let (client, dataset) = (&self.client, &self.dataset);
+        let list = || client.partitions(dataset, cursor.as_deref());
+        let page = list.retry(pauses()).when(Error::is_transient).await?;
         (self.expected, self.more_expected) = (page.items.into(), page.next_cursor.map(Some));
         Ok(())
     }
 }
 
-/// One spell of failures without progress.
-#[derive(Default)]
-struct Retries {
-    since: Option<Instant>,
-}
-
-impl Retries {
-    /// Each pause is as long as the spell so far, so the first retry is at once.
-    async fn pause_after(&mut self, error: Error) -> Result<()> {
-        let spell = self.since.get_or_insert_with(Instant::now).elapsed();
-        if !error.is_transient() || spell > PATIENCE {
-            return Err(error);
-        }
-        sleep(spell.min(LONGEST_PAUSE)).await;
-        Ok(())
-    }
+/// For one spell of failures without progress. Each is as long as the spell so far, so the first retry is at once.
+fn pauses() -> impl Backoff {
+    let mut since = None;
+    let spells = std::iter::repeat_with(move || since.get_or_insert_with(Instant::now).elapsed());
+    spells.take_while(|spell| *spell <= PATIENCE).map(|spell| spell.min(LONGEST_PAUSE))
 }

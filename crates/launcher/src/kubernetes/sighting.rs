@@ -24,7 +24,8 @@ pub(super) fn news(pod: &Pod, is_deleted: bool) -> Option<News> {
         disruption(pod).or((is_deleted || is_terminating).then(|| "had its pod deleted".to_owned()));
     if exit.is_some() || has_ended || is_deleted || (is_terminating && grace_seconds == 0) {
         let how = Vec::from_iter(removal.into_iter().chain(exit)).join(", and ");
-        return Some(News::Ended(if how.is_empty() { "had its pod end".to_owned() } else { how }));
+        let how = if how.is_empty() { "had its pod end".to_owned() } else { how };
+        return Some(if is_killed_for_memory(pod) { News::OutOfMemory(how) } else { News::Ended(how) });
     }
     if is_terminating {
         return removal.map(|why| News::Leaving(why, manifest::time_to_leave(grace_seconds)));
@@ -35,6 +36,13 @@ pub(super) fn news(pod: &Pod, is_deleted: bool) -> Option<News> {
         return Some(News::OutOfTouch);
     }
     obstacle(pod).map(News::Stuck)
+}
+
+/// By the kernel at its container's limit, or by a kubelet that is short of memory. Neither grants a grace period.
+fn is_killed_for_memory(pod: &Pod) -> bool {
+    let own = containers(pod).find(|container| container.name == CONTAINER);
+    let reason = own.and_then(|own| own.state.as_ref()?.terminated.as_ref()?.reason.as_deref());
+    reason == Some("OOMKilled") || disruption(pod).is_some_and(|why| why.contains("low on resource: memory"))
 }
 
 /// The executor's own first.
@@ -67,8 +75,7 @@ fn describe_exit(container: &str, exit: &ContainerStateTerminated) -> String {
         Some("OOMKilled") => "ran out of memory (OOMKilled)".to_owned(),
         // The message is the end of its log, where a program says why it gave up.
         _ => {
-            let last_words =
-                exit.message.as_deref().and_then(|log| log.lines().rfind(|line| !line.trim().is_empty()));
+            let last_words = exit.message.as_deref().and_then(crate::last_words);
             with_detail(
                 &format!("exited with code {}", exit.exit_code),
                 last_words.filter(|_| exit.exit_code < 129),

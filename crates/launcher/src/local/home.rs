@@ -10,10 +10,11 @@ use std::{
 };
 
 use nix::{errno::Errno, sys::signal::killpg, unistd::Pid};
+use tokio::process::Command;
 
 use crate::Error;
 
-const LAST_WORDS_BYTES: u64 = 400;
+const LAST_WORDS_BYTES: u64 = 1000;
 
 pub(super) struct Home(pub PathBuf);
 
@@ -30,9 +31,20 @@ impl Home {
         self.0.join("pid")
     }
 
+    fn installation_file(&self) -> PathBuf {
+        self.0.join("installation")
+    }
+
+    /// Whether its executor runs, and waits for a server with another database.
+    pub fn is_in_use_by_other_than(&self, installation: &str) -> bool {
+        fs::read_to_string(self.installation_file()).is_ok_and(|own| own != installation)
+            && self.is_occupied().unwrap_or(true)
+    }
+
     /// Returns the locked log, for the process to inherit.
-    pub fn create(&self) -> io::Result<File> {
+    pub fn create(&self, installation: &str) -> io::Result<File> {
         fs::create_dir_all(self.work_dir())?;
+        fs::write(self.installation_file(), installation)?;
         let log = File::options().create(true).append(true).open(self.log())?;
         log.lock()?;
         Ok(log)
@@ -64,25 +76,22 @@ impl Home {
         }
     }
 
-    /// The last line of the log, which is where a program says why it gave up.
     pub fn last_words(&self) -> Option<String> {
         let mut log = File::open(self.log()).ok()?;
         log.seek(SeekFrom::Start(log.metadata().ok()?.len().saturating_sub(LAST_WORDS_BYTES))).ok()?;
         let mut tail = Vec::new();
         log.take(LAST_WORDS_BYTES).read_to_end(&mut tail).ok()?;
-        String::from_utf8_lossy(&tail)
-            .lines()
-            .map(str::trim)
-            .rfind(|line| !line.is_empty())
-            .map(str::to_owned)
+        crate::last_words(&String::from_utf8_lossy(&tail)).map(str::to_owned)
     }
 
     pub async fn remove(&self) -> io::Result<()> {
-        if missing_as_none(tokio::fs::remove_dir_all(&self.0).await).is_ok() {
-            return Ok(());
+        // What a task has left may be nested deeply enough to overflow the stack of `remove_dir_all`.
+        if missing_as_none(tokio::fs::remove_dir(self.work_dir()).await).is_err() {
+            // It may also be read-only.
+            Command::new("chmod").args(["-R", "u+rwx"]).arg(&self.0).output().await?;
+            Command::new("rm").args(["-rf", "--"]).arg(self.work_dir()).output().await?;
+            missing_as_none(tokio::fs::remove_dir(self.work_dir()).await)?;
         }
-        // Tasks may leave directories that cannot be written to.
-        tokio::process::Command::new("chmod").args(["-R", "u+rwx"]).arg(&self.0).output().await?;
         missing_as_none(tokio::fs::remove_dir_all(&self.0).await).map(drop)
     }
 

@@ -1,7 +1,7 @@
 //! What a group's spec must meet.
 
 use super::{AllocationPolicy, GroupSpec, LaunchRequest, LauncherSpec};
-use crate::{Document, Duration, Faults, command};
+use crate::{Document, Duration, Faults, StoreWhen, command};
 
 const MIN_IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -17,11 +17,19 @@ impl Document for GroupSpec {
         if let LauncherSpec::Kubernetes { namespace, image, pod_template } = &self.launcher {
             super::pods::check(namespace.as_deref(), image, pod_template.as_ref(), faults);
         }
+        self.engine.iter().for_each(|engine| engine.check(faults));
         let settings = self.effective();
         let (policy, data) = (settings.dynamic_allocation, settings.data);
         faults.positive("data.result_ttl", data.result_ttl.duration());
+        faults.positive(
+            "data.failed_result_ttl",
+            self.data.as_ref().and_then(|it| it.failed_result_ttl?.duration()),
+        );
         faults.positive("data.reported_ttl", data.reported_ttl.duration());
         faults.positive("data.completion_timeout", Some(data.completion_timeout));
+        if data.store_when == StoreWhen::Always && data.store.is_none() {
+            faults.add("data.store", "is required when store_when is `always`");
+        }
         // These two also govern launches and drains by hand, so they must hold when not enabled.
         faults.positive(field("drain_timeout"), Some(policy.drain_timeout));
         faults.positive(field("boot_timeout"), Some(policy.boot_timeout));

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{AllocationSpec, DataSpec, GroupSpec, LauncherSpec, OnIdle, Preset, ScaleDown, ScaleUp};
-use crate::{Duration, Lifetime};
+use crate::{Duration, EngineSpec, Lifetime, StoreName, StoreWhen};
 
 /// A group's spec with every default filled in.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -14,6 +14,8 @@ pub struct GroupSettings {
     pub dynamic_allocation: AllocationPolicy,
     pub data: DataPolicy,
     pub paused: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub engine: Option<EngineSpec>,
 }
 
 /// How a group is scaled; `AllocationSpec` describes each field.
@@ -38,7 +40,7 @@ pub struct AllocationPolicy {
     pub boot_timeout: Duration,
 }
 
-/// How long a group keeps data; `DataSpec` describes each field.
+/// Where and how long a group keeps data; `DataSpec` describes each field.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct DataPolicy {
@@ -46,6 +48,15 @@ pub struct DataPolicy {
     pub reported_ttl: Lifetime,
     pub completion_timeout: Duration,
     pub on_idle: OnIdle,
+    pub store: Option<StoreName>,
+    #[serde(default = "when_idle")]
+    pub store_when: StoreWhen,
+    /// Only an older server leaves it out.
+    pub failed_result_ttl: Option<Lifetime>,
+}
+
+fn when_idle() -> StoreWhen {
+    StoreWhen::Idle
 }
 
 const RESPONSIVE: AllocationPolicy = AllocationPolicy {
@@ -91,19 +102,17 @@ impl GroupSpec {
             dynamic_allocation: self.dynamic_allocation.clone().unwrap_or_default().effective(),
             data: self.data.clone().unwrap_or_default().effective(),
             paused: self.paused.unwrap_or(false),
+            engine: self.engine.clone(),
         }
     }
 }
 
 impl AllocationSpec {
     pub fn effective(&self) -> AllocationPolicy {
-        let preset = match self.preset {
-            None | Some(Preset::Responsive) => RESPONSIVE,
-            Some(Preset::Steady) => STEADY,
-        };
+        let preset = if self.preset == Some(Preset::Steady) { STEADY } else { RESPONSIVE };
         AllocationPolicy {
             enabled: self.enabled.unwrap_or(preset.enabled),
-            preset: preset.preset,
+            preset: self.preset.unwrap_or(preset.preset),
             min_parallelism: self.min_parallelism.unwrap_or(preset.min_parallelism),
             max_parallelism: self.max_parallelism,
             executor_parallelism: self.executor_parallelism.unwrap_or(preset.executor_parallelism),
@@ -127,11 +136,47 @@ impl AllocationSpec {
 
 impl DataSpec {
     pub fn effective(&self) -> DataPolicy {
+        const DAY: Duration = Duration::from_mins(24 * 60);
+        let result_ttl = self.result_ttl.unwrap_or(Lifetime::For(Duration::from_mins(5)));
+        // Without a store, that would keep an executor for a day.
+        let to_mend = match result_ttl {
+            Lifetime::For(ttl) if self.store.is_some() => Lifetime::For(ttl.max(DAY)),
+            other => other,
+        };
         DataPolicy {
-            result_ttl: self.result_ttl.unwrap_or(Lifetime::For(Duration::from_mins(5))),
+            result_ttl,
+            failed_result_ttl: self.failed_result_ttl.or(Some(to_mend)),
             reported_ttl: self.reported_ttl.unwrap_or(Lifetime::Never),
             completion_timeout: self.completion_timeout.unwrap_or(Duration::from_mins(5)),
             on_idle: self.on_idle.unwrap_or(OnIdle::HandOff),
+            store: self.store,
+            store_when: self.store_when.unwrap_or_else(when_idle),
         }
+    }
+}
+
+#[cfg(feature = "internal")]
+impl GroupSettings {
+    /// Each setting that differs from `old`, in words. A launcher's may be secret, so those are only named.
+    pub fn changes_from(&self, old: &Self) -> Vec<String> {
+        let [old, new] = [old, self].map(|settings| serde_json::json!(settings));
+        let shown = |value: &serde_json::Value| match value {
+            serde_json::Value::Null => "none".to_owned(),
+            value => value.as_str().map_or_else(|| value.to_string(), str::to_owned),
+        };
+        let mut changes = Vec::new();
+        for section in ["launcher", "dynamic_allocation", "data", "engine"] {
+            let [old, new] = [&old[section], &new[section]];
+            let names =
+                [old, new].into_iter().filter_map(|it| it.as_object()).flat_map(|fields| fields.keys());
+            let changed = std::collections::BTreeSet::from_iter(names.filter(|name| old[name] != new[name]));
+            changes.extend(changed.into_iter().map(|name| match (section, name.as_str()) {
+                ("launcher", "command" | "env" | "pod_template") | ("engine", "args") => {
+                    format!("{section}.{name}")
+                }
+                _ => format!("{section}.{name} from {} to {}", shown(&old[name]), shown(&new[name])),
+            }));
+        }
+        changes
     }
 }

@@ -1,7 +1,11 @@
 //! What a job's spec must meet, as far as the spec alone can tell.
 
 use super::{InputSpec, JobSpec, StageSpec};
-use crate::{Document, Faults, Lifetime, check_name, command, document::nearest, limits};
+use crate::{
+    Document, Faults, ItemForm, Lifetime, check_name, command,
+    document::nearest,
+    limits::{self, FILLED_COMMAND_BYTES, STRING_BYTES},
+};
 
 impl Document for JobSpec {
     fn check(&self, faults: &mut Faults) {
@@ -11,7 +15,7 @@ impl Document for JobSpec {
         if !(1..=limits::STAGES).contains(&self.stages.len()) {
             return faults.add("stages", format!("must list 1 to {} stages", limits::STAGES));
         }
-        for (position, stage) in self.stages.iter().enumerate() {
+        for ((position, stage), source) in self.stages.iter().enumerate().zip(self.item_sources()) {
             let field = |name: &str| format!("stages[{position}].{name}");
             let earlier = &self.stages[..position];
             faults.check(field("name"), check_name(&stage.name, limits::NAME_BYTES));
@@ -19,7 +23,7 @@ impl Document for JobSpec {
                 faults.add(field("name"), "is the name of an earlier stage");
             }
             check_items(stage, &field, faults);
-            check_process(stage, &field, faults);
+            check_process(stage, source.map(|source| &self.stages[source]), &field, faults);
             check_inputs(stage.inputs.as_deref().unwrap_or_default(), earlier, &field, faults);
         }
     }
@@ -28,55 +32,155 @@ impl Document for JobSpec {
 type Field<'a> = &'a dyn Fn(&str) -> String;
 
 fn check_items(stage: &StageSpec, field: Field<'_>, faults: &mut Faults) {
-    let Some(items) = &stage.items else { return };
-    if stage.count.is_some() {
-        faults.add(field("count"), "cannot be given together with `items`");
+    faults.positive(field("open_timeout"), stage.open_timeout);
+    if stage.open_timeout.is_some() && !stage.is_open() {
+        faults.add(field("open_timeout"), "is only for a stage that is `open`");
     }
-    if !(1..=limits::TASKS as usize).contains(&items.len()) {
+    if let Some(columns) = &stage.columns {
+        ItemForm::check_columns(columns, &field("columns"), faults);
+        if stage.batched == Some(true) {
+            faults.add(field("batched"), "cannot be given together with `columns`");
+        }
+    }
+    if stage.items.is_none() && !stage.is_open() {
+        if stage.item_form() != ItemForm::Plain {
+            faults.add(field("items"), "is required with `columns` or `batched`");
+        }
+        return;
+    }
+    if stage.count.is_some() {
+        faults.add(field("count"), "cannot be given together with `items` or `open`");
+    }
+    let items = stage.items.as_deref().unwrap_or_default();
+    if items.len() > limits::TASKS as usize || (items.is_empty() && !stage.is_open()) {
         faults.add(field("items"), format!("must list 1 to {} items", limits::TASKS));
     }
+    check_item_sizes(items, &field("items"), faults);
+}
+
+pub(super) fn check_item_sizes(items: &[String], field: &str, faults: &mut Faults) {
     for (index, _) in items.iter().enumerate().filter(|(_, item)| item.len() > limits::ITEM_BYTES) {
-        faults
-            .add(field(&format!("items[{index}]")), format!("must be at most {} bytes", limits::ITEM_BYTES));
+        faults.add(format!("{field}[{index}]"), format!("must be at most {} bytes", limits::ITEM_BYTES));
     }
 }
 
-fn check_process(stage: &StageSpec, field: Field<'_>, faults: &mut Faults) {
+/// `source` is the stage whose items it has.
+fn check_process(stage: &StageSpec, source: Option<&StageSpec>, field: Field<'_>, faults: &mut Faults) {
     let arguments = stage.command.as_deref().unwrap_or_default();
     if stage.command.is_some() {
         command::check_program(&field("command"), arguments, faults);
     } else if stage.payload.is_none() && !faults.has(&field("payload")) {
         faults.add(field("command"), "is required unless there is a `payload`");
     }
-    let scripts = command::script_positions(arguments);
-    for (position, _) in arguments.iter().enumerate().filter(|(_, argument)| command::mentions_item(argument))
-    {
-        let argument = field(&format!("command[{position}]"));
-        if scripts.contains(&position) {
-            faults.add(
-                argument,
-                "is a script, where {item} or {stem} would run as code; read \"$SLACKWATER_ITEM\" in it instead",
-            );
-        } else if stage.items.is_none() && !faults.has(&field("items")) {
-            faults.add(argument, "uses {item} or {stem}, but the stage has no `items`");
-        }
-    }
-
     command::check_env(&field("env"), stage.env.iter().flatten().map(|(name, _)| name), faults);
     if stage.cwd.as_ref().is_some_and(|cwd| !cwd.starts_with('/')) {
         faults.add(field("cwd"), "must be an absolute path");
     }
     faults.positive(field("timeout"), stage.timeout);
+    for (name, _) in stage.env.iter().flatten().filter(|(_, value)| *value == JobSpec::HIDDEN) {
+        faults.add(
+            field(&format!("env.{name}")),
+            "was hidden from whoever read this definition; give its value",
+        );
+    }
+    if stage
+        .ok_exit_codes
+        .as_ref()
+        .is_some_and(|codes| codes.len() > 256 || codes.iter().any(|code| *code > 255))
+    {
+        faults.add(field("ok_exit_codes"), "must list at most 256 exit codes, each from 0 to 255");
+    }
 
     let sent_with_every_task = serde_json::json!([stage.command, stage.env, stage.cwd, stage.payload]);
     if sent_with_every_task.to_string().len() > limits::STAGE_BYTES {
-        faults.add(
+        return faults.add(
             field(if stage.payload.is_some() { "payload" } else { "command" }),
             format!(
                 "a stage's command, env and payload must together be at most {} bytes",
                 limits::STAGE_BYTES
             ),
         );
+    }
+    if stage.has_workers() {
+        return check_worker(stage, source, field, faults);
+    }
+    check_placeholders(source, arguments, field, faults);
+    check_lengths(stage, source.and_then(|it| it.items.as_deref()).unwrap_or_default(), field, faults);
+}
+
+fn check_worker(stage: &StageSpec, source: Option<&StageSpec>, field: Field<'_>, faults: &mut Faults) {
+    let Some(arguments) = &stage.command else { return faults.add(field("worker"), "needs a `command`") };
+    if stage.ok_exit_codes.is_some() {
+        faults.add(field("ok_exit_codes"), "is not for a `worker`, which says itself how each task went");
+    }
+    let form = source.map(StageSpec::item_form).unwrap_or_default();
+    for (position, argument) in arguments.iter().enumerate() {
+        if command::mentions_item(argument)
+            || argument.contains("{index}")
+            || !form.columns_in(argument).is_empty()
+        {
+            let rule = "has a placeholder, but a `worker` serves many tasks and is told each one's item and index; \
+                        write {literal:item} for braces of its own";
+            faults.add(field(&format!("command[{position}]")), rule);
+        }
+    }
+    check_lengths(stage, &[], field, faults);
+}
+
+fn check_placeholders(
+    source: Option<&StageSpec>,
+    arguments: &[String],
+    field: Field<'_>,
+    faults: &mut Faults,
+) {
+    let (scripts, form) =
+        (command::script_positions(arguments), source.map(StageSpec::item_form).unwrap_or_default());
+    for position in scripts.iter().filter(|_| !faults.has(&field("columns"))).collect::<Vec<_>>() {
+        if let Some(name) = form.columns_in(&arguments[*position]).first() {
+            let message = format!(
+                "is a script, where {{{name}}} would run as code; give it after the script and read \"$1\", as in \
+                 sh -c 'echo \"$1\"' sh {{{name}}}, or write {{literal:{name}}} for braces of the script's own"
+            );
+            faults.add(field(&format!("command[{position}]")), message);
+        }
+    }
+    for (position, _) in arguments.iter().enumerate().filter(|(_, argument)| command::mentions_item(argument))
+    {
+        let argument = field(&format!("command[{position}]"));
+        if scripts.binary_search(&position).is_ok() {
+            faults.add(
+                argument,
+                "is a script, where {item} or {stem} would run as code; read \"$SLACKWATER_ITEM\" in it instead, \
+                 or write {literal:item} for braces of the script's own",
+            );
+        } else if source.is_none() && !faults.has(&field("items")) {
+            faults.add(argument, "uses {item} or {stem}, but the stage has no `items`");
+        }
+    }
+    for position in command::scripts_with_own_index(arguments) {
+        faults.add(
+            field(&format!("command[{position}]")),
+            "is a script whose own {index} would be replaced by the task's; write {literal:index} to keep it, \
+             or read \"$SLACKWATER_INDEX\" for the task's",
+        );
+    }
+}
+
+fn check_lengths(stage: &StageSpec, items: &[String], field: Field<'_>, faults: &mut Faults) {
+    let lengths = command::filled_lengths(stage.command.as_deref().unwrap_or_default(), items);
+    let too_long =
+        |what: &str| format!("must be at most {STRING_BYTES} bytes {what}; pass it in a file instead");
+    for (position, _) in lengths.iter().enumerate().filter(|(_, length)| **length > STRING_BYTES) {
+        faults.add(field(&format!("command[{position}]")), too_long("with its placeholders replaced"));
+    }
+    if lengths.iter().sum::<usize>() > FILLED_COMMAND_BYTES {
+        let message = format!("must be at most {FILLED_COMMAND_BYTES} bytes with its placeholders replaced");
+        faults.add(field("command"), message);
+    }
+    for (name, _) in
+        stage.env.iter().flatten().filter(|(name, value)| name.len() + 1 + value.len() > STRING_BYTES)
+    {
+        faults.add(field(&format!("env.{name}")), too_long("with its name"));
     }
 }
 
@@ -99,7 +203,10 @@ fn check_inputs(inputs: &[InputSpec], earlier: &[StageSpec], field: Field<'_>, f
             Some(_) => "names a stage with `output: false`, which leaves nothing to read".to_owned(),
             None => match nearest(name, earlier.iter().map(|stage| stage.name.as_str())) {
                 Some(nearest) => format!("must name an earlier stage; the nearest is `{nearest}`"),
-                None => "must name an earlier stage, and this stage is the first".to_owned(),
+                None if earlier.is_empty() => {
+                    "must name an earlier stage, and this stage is the first".to_owned()
+                }
+                None => "must name an earlier stage".to_owned(),
             },
         };
         faults.add(format!("{input_field}.stage"), message);
@@ -124,9 +231,36 @@ mod tests {
             (json!({ "command": ["wc", 1] }), "command[1]: must be a string"),
             (json!({ "command": ["wc", "{item}"] }), "command[1]: uses {item}"),
             (json!({ "command": ["sh", "-c", "cat {stem}"], "items": ["a"] }), "command[2]: is a script"),
+            (
+                json!({ "command": ["sh", "-c", "echo ${index}"] }),
+                "command[2]: is a script whose own {index}",
+            ),
+            (
+                json!({ "command": ["echo", "x".repeat(128 << 10)] }),
+                "command[1]: must be at most 131071 bytes",
+            ),
+            (
+                json!({ "command": ["echo", "{item}".repeat(4)], "items": ["a", "x".repeat(32 << 10)] }),
+                "command[1]: must be at most 131071 bytes",
+            ),
+            (
+                json!({ "command": vec!["{stem}"; 65], "items": ["x".repeat(32 << 10)] }),
+                "command: must be at most 2097152 bytes",
+            ),
+            (json!({ "env": { "A": "x".repeat(STRING_BYTES - 1) } }), "env.A: must be at most 131071 bytes"),
             (json!({ "items": [] }), "items: must list 1 to"),
             (json!({ "items": ["a", "b\0"] }), "items[1]: must not contain a NUL"),
             (json!({ "items": ["a"], "count": 1 }), "count: cannot be given together"),
+            (json!({ "open": true, "count": 1 }), "count: cannot be given together"),
+            (json!({ "open_timeout": "1s" }), "open_timeout: is only for a stage that is `open`"),
+            (json!({ "batched": true }), "items: is required with"),
+            (json!({ "open": true, "columns": ["a", "a"] }), "columns[1]: is the name of an earlier"),
+            (json!({ "open": true, "columns": ["{a}"] }), "columns[0]: must be 1 to 255 bytes"),
+            (json!({ "open": true, "columns": ["a"], "batched": true }), "batched: cannot be given"),
+            (
+                json!({ "open": true, "columns": ["a"], "command": ["sh", "-c", "cat ${a}"] }),
+                "command[2]: is a script, where {a} would run as code",
+            ),
             (json!({ "count": 0 }), "count: must be a whole number from 1"),
             (json!({ "count": 1e30 }), "count: must be a whole number from 1"),
             (json!({ "env": { "A=B": "" } }), "env.A=B: must be a variable's name"),
@@ -143,6 +277,10 @@ mod tests {
                 "inputs[0].stage: names a stage with `output: false`",
             ),
             (json!({ "inputs": [{ "dataset": ".." }] }), "inputs[0].dataset: must be 1 to 128"),
+            (
+                json!({ "memory": "1G" }),
+                "memory: is not a known field; those here are batched, columns, command",
+            ),
             (json!({ "timout": "1s" }), "timout: is not a known field; the nearest is `timeout`"),
         ] {
             let mut stage = json!({ "name": "second", "command": ["true"] });

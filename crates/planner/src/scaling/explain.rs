@@ -1,6 +1,7 @@
 //! The plan in words.
 
-use slackwater_model::{ExecutorState, Origin, records::DrainCause, text::count};
+use slackwater_model::{ExecutorState, Origin, text::count};
+use slackwater_records::DrainCause;
 
 use super::{ExecutorView, Round, grow::Growth};
 
@@ -17,9 +18,15 @@ impl Round<'_> {
 
     fn explain_executor(&self, executor: &ExecutorView) -> String {
         let Some(drain) = executor.drain else {
+            if let (Some(why), 0) = (executor.kept_because(), executor.running) {
+                return format!("Idle, but {why}.");
+            }
             return match executor {
                 ExecutorView { state: ExecutorState::Booting, .. } => "Launched, and has not registered yet.",
                 ExecutorView { running: 1.., .. } => "Running tasks.",
+                ExecutorView { set_aside_since: Some(_), .. } => {
+                    "Set aside, and tried again from time to time."
+                }
                 ExecutorView { is_short_of_disk: true, .. } => {
                     "Short of disk: it gets no task that has output."
                 }
@@ -41,10 +48,18 @@ impl Round<'_> {
         let tasks = format!("{} to finish", count(executor.running, "task"));
         let way_out = match executor.unplaced_bytes {
             _ if !executor.serves_data => "released, since it has no data_url to move them from",
+            _ if self.has_working_store() => "moved, stored or released",
             Some(_) if self.plan.receivers.is_empty() => "released, or for a peer that can take data",
             _ => "moved or released",
         };
         let data = format!("{} to be {way_out}", count(executor.last_copies, "partition"));
+        let own = executor.own_work.as_ref().filter(|work| !work.may_stop()).map(|work| {
+            let unheard = (!work.is_draining).then_some("it has yet to hear of the drain");
+            work.not_yet.as_deref().or(work.kept_because.as_deref()).or(unheard)
+        });
+        if let Some(why) = own.flatten() {
+            return format!("Draining {cause}, but not stopped yet: {why}.");
+        }
         match (executor.running, executor.last_copies) {
             (0, 0) => format!("Draining {cause}."),
             (_, 0) => format!("Draining {cause}: it waits for {tasks}."),
@@ -55,9 +70,13 @@ impl Round<'_> {
 
     fn explain_group(&self, growth: Option<Growth>) -> String {
         let (capacity, load) = (self.capacity(), self.load());
-        let short = match capacity - self.usable_capacity() {
-            0 => String::new(),
-            slots => format!(" ({slots} short of disk)"),
+        let set_aside =
+            self.sum(|e| if e.set_aside_since.is_some() { e.slots.saturating_sub(e.running) } else { 0 });
+        let short = match (capacity - self.usable_capacity() - set_aside, set_aside) {
+            (0, 0) => String::new(),
+            (slots, 0) => format!(" ({slots} short of disk)"),
+            (0, slots) => format!(" ({slots} set aside)"),
+            (short, set_aside) => format!(" ({short} short of disk, {set_aside} set aside)"),
         };
         let size = format!(
             "{}{short} for {}",
@@ -102,12 +121,16 @@ impl Round<'_> {
         let idle = self.positions(|e| {
             e.state == ExecutorState::Active && e.origin == Origin::Launched && e.running == 0
         });
-        let holding =
-            idle.iter().filter(|position| self.snapshot.executors[**position].live_partitions > 0).count();
+        let idle = Vec::from_iter(idle.into_iter().map(|position| &self.snapshot.executors[position]));
+        let holding = idle.iter().filter(|executor| executor.live_partitions > 0).count();
+        let kept = idle.iter().filter(|executor| executor.kept_because().is_some()).count();
         let booting = self.positions(|e| e.state == ExecutorState::Booting).len();
         match self.plan.look_again_at {
+            _ if self.snapshot.is_demand_stale => {
+                "the demand is not known, so nothing is scaled down".to_owned()
+            }
             _ if self.capacity() == 0 => "it grows when a task is ready".to_owned(),
-            _ if booting > 0 && self.snapshot.backlog > 0 => {
+            _ if booting > 0 && self.snapshot.backlog + self.snapshot.unmet_demand > 0 => {
                 format!(
                     "waiting up to {} for {} to register",
                     self.policy.boot_timeout,
@@ -116,10 +139,17 @@ impl Round<'_> {
             }
             _ if idle.is_empty() && load > 0 => "there are slots for all of them".to_owned(),
             _ if idle.is_empty() => "no launched executor is idle".to_owned(),
+            _ if !self.plan.to_store.is_empty() => {
+                let executors = count(self.plan.to_store.len(), "executor");
+                let until = if self.has_working_store() { "has their data" } else { "works again" };
+                format!("{executors} kept until the store {until}")
+            }
             Some(next) => format!("{} idle, and the next may leave at {next}", count(idle.len(), "executor")),
             None if holding > 0 => {
                 format!("{} kept for data that is not yet released", count(holding, "executor"))
             }
+            None if self.snapshot.unmet_demand > 0 => "there are slots for all of them".to_owned(),
+            None if kept > 0 => format!("{} idle, but still in use", count(kept, "executor")),
             None => format!("it keeps its minimum of {}", count(self.policy.min_parallelism, "slot")),
         }
     }

@@ -1,6 +1,7 @@
 //! Step 4: scaling up.
 
-use slackwater_model::{ExecutorState, ScaleUp, Time, limits, records::DrainCause, text::count};
+use slackwater_model::{ExecutorState, ScaleUp, Time, limits, text::count};
+use slackwater_records::DrainCause;
 
 use super::{Action, Round};
 
@@ -40,8 +41,8 @@ impl Round<'_> {
 
         let need = self.executors_for(demand);
         let step = match self.policy.scale_up {
-            ScaleUp::AtOnce => need,
             ScaleUp::Doubling => 2_u64.saturating_pow(self.plan.memory.doublings),
+            _ => need,
         };
         let why = format!("{} wanted {}", count(load, "task"), count(demand, "more slot"));
         let growth = self.launch(need.min(step), why);
@@ -70,7 +71,9 @@ impl Round<'_> {
 
     /// Takes back executors that were leaving for idleness. Returns the slots that are still missing.
     fn call_off_idle_drains(&mut self, mut missing_slots: u64) -> u64 {
-        for position in self.positions(|e| e.is_draining_for(DrainCause::Idle) && !e.is_short_of_disk) {
+        for position in
+            self.positions(|e| e.is_draining_for(DrainCause::Idle) && e.is_usable() && e.can_stay())
+        {
             let slots = u64::from(self.snapshot.executors[position].slots);
             if missing_slots > 0 && self.capacity() + slots <= self.maximum() {
                 self.call_off(position, "its slots are needed again");

@@ -5,7 +5,8 @@
 
 use std::cmp::Reverse;
 
-use slackwater_model::{ExecutorId, ExecutorState, Origin, records::DrainCause};
+use slackwater_model::{ExecutorId, ExecutorState, Origin};
+use slackwater_records::DrainCause;
 
 use super::{ExecutorView, Round, grow::Growth};
 
@@ -25,8 +26,18 @@ pub(super) struct Peers(Vec<(Permanence, u64)>);
 impl Peers {
     /// Sets room aside for the data of an executor that is leaving.
     pub fn take_over_from(&mut self, leaving: &ExecutorView) {
-        self.0.retain(|(peer, _)| peer.age.0 != leaving.id);
+        self.leave_out(leaving);
         self.set_aside(leaving.live_bytes);
+    }
+
+    pub fn leave_out(&mut self, leaving: &ExecutorView) {
+        self.0.retain(|(peer, _)| peer.age.0 != leaving.id);
+    }
+
+    /// Whether a peer that is external, busy or a spare has room for all of an executor's data.
+    pub fn has_lasting_room(&self, leaving: &ExecutorView) -> bool {
+        let mut lasting = self.0.iter().filter(|(peer, _)| peer.is_external || peer.is_wanted);
+        lasting.any(|(peer, room)| peer.age.0 != leaving.id && *room >= leaving.live_bytes)
     }
 
     fn set_aside(&mut self, bytes: u64) {
@@ -97,7 +108,11 @@ impl Round<'_> {
 
     /// The data of the drains that must go through, if some of it has nowhere to go yet.
     fn stranded_bytes(&self) -> Option<u64> {
-        self.unplaced_bytes(|cause| cause != DrainCause::Idle)
+        self.unplaced_bytes(|cause| cause != DrainCause::Idle).filter(|_| !self.has_working_store())
+    }
+
+    pub(super) fn has_working_store(&self) -> bool {
+        self.snapshot.store.is_some_and(|store| !store.fails)
     }
 
     /// While data is stranded, the oldest launched executor that is empty. If that one cannot take

@@ -2,9 +2,10 @@
 
 use std::cmp::Reverse;
 
-use slackwater_model::{Duration, ExecutorState, Origin, ScaleDown, Time, records::DrainCause, text::count};
+use slackwater_model::{Duration, ExecutorState, Origin, ScaleDown, Time, text::count};
+use slackwater_records::DrainCause;
 
-use super::{Drain, Round, peers::Peers};
+use super::{Drain, Round, peers::Peers, way_out::WayOut};
 
 /// Moving more than this costs more than keeping the executor for its full idle timeout.
 const CHEAP_TO_MOVE_BYTES: u64 = 256 << 20;
@@ -65,7 +66,8 @@ impl Round<'_> {
         }
         let free = idle.iter().filter_map(|idle| {
             let executor = &self.snapshot.executors[idle.position];
-            self.obstacle_to_moving(executor, peers).is_none().then(|| executor.last_busy_at + idle.timeout)
+            (executor.kept_because().is_none() && !matches!(self.way_out(executor, peers), WayOut::Stay(_)))
+                .then(|| executor.last_busy_at + idle.timeout)
         });
         let dues: Vec<_> = free.collect();
         let latest = dues.iter().copied().min().max(cooled_at)? + TOGETHER_WITHIN.min(cooldown / 4);
@@ -79,18 +81,33 @@ impl Round<'_> {
             (executor.live_partitions > 0, executor.last_busy_at, Reverse(executor.id))
         });
         let floor = u64::from(self.policy.min_parallelism);
+        let demanded = if self.snapshot.unmet_demand > 0 { self.load() } else { 0 };
         let mut active_slots = self.sum(|e| if e.state == ExecutorState::Active { e.slots } else { 0 });
         let (awaited_peer, mut peers) = (self.awaited_peer(), self.peers());
         let (opens_at, mut may_drain) = (self.next_scale_down(&idle, &peers), true);
+        let last_scale_down_at = self.plan.memory.last_scale_down_at;
 
         for &Idle { position, timeout, standing } in idle {
             let executor = self.snapshot.executors[position].clone();
-            let slots = u64::from(executor.slots);
-            if active_slots - slots < floor {
+            let (slots, way_out) = (u64::from(executor.slots), self.way_out(&executor, &peers));
+            // It would have gone with the last ones but for its upload, so it does not wait for another turn.
+            let is_straggler = self.snapshot.store.is_some()
+                && self.policy.scale_down == ScaleDown::AtOnce
+                && Some(executor.last_busy_at + timeout) <= last_scale_down_at;
+            if let Some(why) = executor.kept_because() {
+                self.say(position, format!("Idle, but {why}."));
+            } else if active_slots - slots < floor {
                 self.say(position, format!("Idle, but needed for the minimum of {}.", count(floor, "slot")));
+            } else if self.snapshot.is_demand_stale {
+                self.say(position, "Idle, but nothing is scaled down while the demand is not known.");
+            } else if active_slots - slots < demanded {
+                self.say(
+                    position,
+                    format!("Idle, but needed for the demand of {}.", count(demanded, "slot")),
+                );
             } else if awaited_peer == Some(executor.id) {
                 self.say(position, "Idle, but kept to take the data of a draining executor.");
-            } else if let Some(obstacle) = self.obstacle_to_moving(&executor, &peers) {
+            } else if let WayOut::Stay(obstacle) = way_out {
                 let partitions = count(executor.live_partitions, "partition");
                 self.say(
                     position,
@@ -98,14 +115,20 @@ impl Round<'_> {
                 );
             } else if !self.has_come(executor.last_busy_at + timeout) {
                 self.say(position, format!("{standing}: it leaves after {timeout} without a task."));
-            } else if !may_drain || opens_at.is_some_and(|opens_at| !self.has_come(opens_at)) {
+            } else if let WayOut::Store(store) = way_out {
+                self.begin_storing(position, store);
+                peers.leave_out(&executor);
+                active_slots -= slots;
+            } else if !may_drain || (!is_straggler && opens_at.is_some_and(|at| !self.has_come(at))) {
                 self.say(position, "Idle for long enough: it leaves when the scale-down cooldown allows.");
             } else {
                 let drain =
                     Drain { cause: DrainCause::Idle, deadline: Some(self.now + self.policy.drain_timeout) };
                 self.drain(position, drain, format!("it had no task for {timeout}"));
                 peers.take_over_from(&executor);
-                self.plan.memory.last_scale_down_at = Some(self.now);
+                if !is_straggler {
+                    self.plan.memory.last_scale_down_at = Some(self.now);
+                }
                 active_slots -= slots;
                 may_drain = self.policy.scale_down == ScaleDown::AtOnce;
             }

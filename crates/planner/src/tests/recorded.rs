@@ -1,10 +1,8 @@
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
-use slackwater_model::{
-    ExecutorState, Origin,
-    records::{DrainCause, KeeperMemory},
-};
+use slackwater_model::{ExecutorState, Origin};
+use slackwater_records::{DrainCause, KeeperMemory};
 
 use super::{at, drained, id, launched, policy};
 use crate::scaling::{Drain, ExecutorView, Snapshot, plan};

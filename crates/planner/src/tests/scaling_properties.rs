@@ -1,9 +1,7 @@
 use proptest::prelude::*;
 use serde_json::json;
-use slackwater_model::{
-    AllocationPolicy, ExecutorState, Origin,
-    records::{DrainCause, KeeperMemory},
-};
+use slackwater_model::{AllocationPolicy, ExecutorState, Origin};
+use slackwater_records::{DrainCause, KeeperMemory};
 
 use super::{at, drained, id, launched, policy, seeded};
 use crate::scaling::{Action, Drain, ExecutorView, Plan, Snapshot, plan};

@@ -1,11 +1,9 @@
 use serde_json::json;
-use slackwater_model::{
-    AllocationPolicy, ExecutorState,
-    records::{DrainCause, GoneReason, KeeperMemory, LaunchFailure},
-};
+use slackwater_model::{AllocationPolicy, ExecutorState, StoreName};
+use slackwater_records::{DrainCause, GoneReason, KeeperMemory, LaunchFailure};
 
 use super::{at, drained, id, launched, policy};
-use crate::scaling::{Action, Drain, ExecutorView, Plan, Snapshot, plan};
+use crate::scaling::{Action, Drain, ExecutorView, Plan, Snapshot, StoreView, plan};
 
 fn responsive() -> AllocationPolicy {
     policy(json!({ "enabled": true, "max_parallelism": 8 }))
@@ -208,4 +206,51 @@ fn stranded_data_gets_one_peer_launched_and_no_more() {
     let stranded =
         ExecutorView { drain: Some(Drain { cause: DrainCause::Replaced, deadline: None }), ..stranded };
     assert_eq!(with_hand_offs(vec![stranded, cannot_copy], 600_000).actions, []);
+}
+
+#[test]
+fn an_idle_holder_stays_hands_off_or_stores_and_says_why() {
+    let decide = |live_bytes, expires_ms: Option<u64>, has_busy_peer: bool, fails| {
+        let data_expires_at = expires_ms.map(at);
+        let holder = ExecutorView {
+            live_partitions: 3,
+            live_bytes,
+            data_expires_at,
+            ..ExecutorView::idle(id(2), 1, at(0))
+        };
+        let peer = has_busy_peer.then(|| ExecutorView { running: 1, ..ExecutorView::idle(id(1), 1, at(0)) });
+        let store = Some(StoreView { name: StoreName::LOCAL, speed: 100_000_000, fails });
+        let executors = peer.into_iter().chain([holder]).collect();
+        let snapshot = Snapshot { executors, store, moves_idle_data: true, ..Snapshot::default() };
+        let mut plan = plan(snapshot, KeeperMemory::default(), &responsive(), at(60_000));
+        (drained(&plan).len(), plan.to_store.len(), plan.executor_explanations.remove(&id(2)).unwrap())
+    };
+    let stores = "Idle, and no peer that stays can take its data: it leaves once store local has 3 partitions (1.0 KiB).";
+    assert_eq!(decide(1024, Some(70_000), false, false), (0, 1, stores.to_owned()));
+    assert_eq!(decide(1024, None, true, false).0, 1);
+    assert_eq!(decide(100 << 30, None, false, false).1, 1);
+    for has_busy_peer in [false, true] {
+        let (drains, uploads, why) = decide(100 << 30, Some(70_000), has_busy_peer, false);
+        assert!(
+            (drains, uploads) == (0, 0) && why.ends_with("before 100.0 GiB could be in store local."),
+            "{why}"
+        );
+    }
+    let waits = "Idle, but it keeps 3 partitions (1.0 KiB) while store local fails.";
+    assert_eq!(decide(1024, None, false, true), (0, 1, waits.to_owned()));
+}
+
+#[test]
+fn an_executor_that_was_due_with_the_last_ones_leaves_as_soon_as_its_data_is_stored() {
+    let store = Some(StoreView { name: StoreName::LOCAL, speed: 1, fails: false });
+    let executors = [(1, 59_000), (2, 0), (3, 1), (4, 500)]
+        .map(|(number, busy_ms)| ExecutorView::idle(id(number), 1, at(busy_ms)));
+    let memory = KeeperMemory { last_scale_down_at: Some(at(2001)), ..KeeperMemory::default() };
+    let plan = plan(
+        Snapshot { executors: executors.into(), store, ..Snapshot::default() },
+        memory,
+        &responsive(),
+        at(2600),
+    );
+    assert_eq!((drained(&plan), plan.look_again_at), (vec![id(2), id(3)], Some(at(3001))));
 }

@@ -2,7 +2,7 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 use slackwater_model::{Document, Duration, GroupSpec};
 
-use crate::simulation::{Arrival, Outcome, simulate};
+use crate::simulation::{Arrival, Outcome, Results, simulate};
 
 fn job(at_seconds: u64, tasks: u32, seconds: u64) -> Arrival {
     Arrival {
@@ -17,7 +17,7 @@ fn run(workload: &[Arrival], mut allocation: Value) -> Outcome {
     allocation["enabled"] = json!(true);
     let spec = GroupSpec::read(json!({ "launcher": { "kind": "local" }, "dynamic_allocation": allocation }))
         .unwrap();
-    simulate(workload, spec, Duration::from_secs(10)).unwrap()
+    simulate(workload, spec, Duration::from_secs(10), None).unwrap()
 }
 
 #[test]
@@ -46,7 +46,7 @@ fn a_fixed_pool_is_paid_for_from_the_start_and_honours_max_running() {
 fn more_unfinished_jobs_than_a_group_takes_are_refused_with_what_to_do() {
     let policy = json!({ "enabled": true, "max_parallelism": 4 });
     let spec = GroupSpec::read(json!({ "launcher": { "kind": "local" }, "dynamic_allocation": policy }));
-    let refusal = simulate(&vec![job(7, 1, 5); 50_001], spec.unwrap(), Duration::ZERO).unwrap_err();
+    let refusal = simulate(&vec![job(7, 1, 5); 50_001], spec.unwrap(), Duration::ZERO, None).unwrap_err();
     assert!(refusal.detail.starts_with("7s in, 50,000 jobs are unfinished"), "{refusal}");
 }
 
@@ -68,4 +68,22 @@ proptest! {
         let end = outcome.levels.last().unwrap();
         prop_assert_eq!((end.load, end.capacity), (0, u64::from(floor * slots)));
     }
+}
+
+#[test]
+fn a_store_saves_the_time_until_a_result_is_read_unless_uploading_takes_longer_than_the_result_lives() {
+    let cost = |data: Value, bytes| {
+        let allocation = json!({ "enabled": true, "max_parallelism": 2, "spare_executors": 0 });
+        let spec = json!({ "launcher": { "kind": "local" }, "dynamic_allocation": allocation, "data": data });
+        let results = Results { bytes, read_after: Duration::from_secs(200), speed: 50 << 20 };
+        let outcome =
+            simulate(&[job(0, 2, 5)], GroupSpec::read(spec).unwrap(), Duration::from_secs(10), Some(results));
+        outcome.map(|outcome| (outcome.slot_ms / 1000, outcome.stored_bytes)).unwrap()
+    };
+    // Each boots for 10 s, works for 5 s and is idle for 2 s. Then one hands off for 2 s, and the other waits.
+    assert_eq!(cost(json!({}), 100 << 20), (19 + 215, 0));
+    // Each uploads for 2 s.
+    assert_eq!(cost(json!({ "store": "s" }), 100 << 20), (2 * 19, 200 << 20));
+    // Each would upload for half an hour, and so waits out the 100 s.
+    assert_eq!(cost(json!({ "store": "s", "result_ttl": "100s" }), 100 << 30), (2 * 115, 0));
 }

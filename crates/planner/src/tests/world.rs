@@ -1,5 +1,6 @@
-//! A simple model of everything around a ledger: its database, and executors with disks.
+//! A simple model of everything around a ledger: its database, executors with disks, and an object store.
 
+mod bucket;
 mod machine;
 mod tables;
 
@@ -7,7 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use machine::{Machine, checksum};
 use serde_json::{Value, json};
-use slackwater_model::{records::*, *};
+use slackwater_model::*;
+use slackwater_records::*;
 pub use tables::Tables;
 
 use super::at;
@@ -30,6 +32,8 @@ pub struct World {
     follower: Ledger,
     pub tables: Tables,
     pub machines: BTreeMap<ExecutorId, Machine>,
+    /// What each object really has, by index.
+    pub bucket: BTreeMap<ObjectId, BTreeMap<u32, Content>>,
     pub now: Time,
     transactions: u64,
     /// Datasets that a test has released by force, which no hold defers.
@@ -45,6 +49,7 @@ impl World {
             ledger,
             tables,
             machines: BTreeMap::new(),
+            bucket: BTreeMap::new(),
             now: at(0),
             transactions: 0,
             forced: BTreeSet::new(),
@@ -52,27 +57,29 @@ impl World {
     }
 
     pub fn write<T>(&mut self, change: impl FnOnce(&mut Ledger, &Tables) -> T) -> T {
-        self.transact(&BTreeMap::new(), change)
+        self.transact(None, change)
     }
 
     fn transact<T>(
         &mut self,
-        listening: &BTreeMap<ExecutorId, &SyncRequest>,
+        listening: Option<(ExecutorId, &SyncRequest)>,
         change: impl FnOnce(&mut Ledger, &Tables) -> T,
     ) -> T {
         self.transactions += 1;
         self.now = self.now + Duration::from_millis(10);
         self.ledger.begin(self.now, self.transactions.wrapping_mul(0x9e37_79b9_7f4a_7c15));
         let outcome = change(&mut self.ledger, &self.tables);
-        if let Some(changes) = self.ledger.finish(listening) {
+        if let Some(changes) = self.ledger.finish(listening.into_iter()) {
             self.check_holds_are_kept(&changes);
             let before: Vec<_> =
                 self.tables.live_copies().map(|(key, content)| (key.clone(), content)).collect();
             self.tables.save(self.ledger.group(), &changes);
             self.check_nothing_was_stopped_too_soon(&changes, &before);
+            self.check_results_are_stored(&changes);
             self.follow(&changes);
         }
         self.check_the_records_are_true();
+        self.check_the_bucket_is_as_recorded();
         outcome
     }
 
@@ -105,10 +112,10 @@ impl World {
     /// What a restart of the server comes to. A replica that has followed it must know the same.
     pub fn reload(&mut self) {
         let loaded = Ledger::load(self.tables.load(), SERVER);
-        assert_eq!(loaded.clone().lasting_state(), self.follower.clone().lasting_state());
+        assert_eq!(loaded.clone().lasting_state(self.now), self.follower.clone().lasting_state(self.now));
         assert_eq!(
-            loaded.clone().lasting_state(),
-            std::mem::replace(&mut self.ledger, loaded).lasting_state()
+            loaded.clone().lasting_state(self.now),
+            std::mem::replace(&mut self.ledger, loaded).lasting_state(self.now)
         );
     }
 
@@ -117,7 +124,10 @@ impl World {
     }
 
     pub fn register(&mut self, launched: Option<ExecutorId>, slots: u32) {
-        let capabilities = Some(vec![Registration::COPY.to_owned()]);
+        let capabilities = [Registration::COPY, "ahead"].map(String::from);
+        // Every third is of an older release.
+        let capabilities =
+            Some(capabilities[..if self.transactions.is_multiple_of(3) { 1 } else { 2 }].to_vec());
         let registration = Registration {
             group: "g".into(),
             slots,
@@ -151,7 +161,8 @@ impl World {
     pub fn submit(&mut self, mut job: Value) {
         job["group"] = json!("g");
         let id = JobId(uuid::Uuid::from_u128(self.transactions.into()));
-        let submission = Submission { id, spec: JobSpec::read(job).unwrap(), idempotency: None };
+        let job = PackedJob::read(&job.to_string(), &mut TreeSize::of_body(), false).unwrap().unwrap();
+        let submission = Submission { id, job, idempotency_key: None };
         // One that reads a dataset may be refused.
         drop(self.write(|ledger, _| ledger.submit(&submission, "test")));
     }
@@ -176,7 +187,7 @@ impl World {
     }
 
     pub fn deliver(&mut self, id: ExecutorId, request: &SyncRequest) -> Result<(Orders, Receipt), Problem> {
-        let receipt = self.transact(&BTreeMap::from([(id, request)]), |ledger, tables| {
+        let receipt = self.transact(Some((id, request)), |ledger, tables| {
             let known = ledger
                 .unknown_datasets(request)
                 .into_iter()
@@ -192,6 +203,9 @@ impl World {
 
     /// Reads as a reader does: from where the tables say, and only the version that they name.
     pub fn read(&self, dataset: &DatasetId, index: u32) -> Result<Checksum, Option<PartitionCopy>> {
+        if let Some(piece) = self.tables.stored(dataset, index) {
+            return Ok(self.bucket[&piece.object][&index].sha256.unwrap());
+        }
         let (key, content) = self
             .tables
             .live_copies()
@@ -210,7 +224,9 @@ impl World {
     }
 
     pub fn has(&self, executor: ExecutorId, copy: &PartitionCopy) -> bool {
-        self.machines.get(&executor).is_some_and(|machine| machine.is_alive && machine.disk.contains(copy))
+        // An open dataset's total has grown since its first partitions were written.
+        let is_it = |own: &PartitionCopy| *own == PartitionCopy { total: own.total, ..copy.clone() };
+        self.machines.get(&executor).is_some_and(|machine| machine.is_alive && machine.disk.iter().any(is_it))
     }
 
     /// Promise 3: the keeper interrupts no task, and removes no last copy of live data.
@@ -236,12 +252,12 @@ impl World {
                     .tables
                     .live_copies()
                     .any(|(other, _)| (&other.dataset, other.index) == (&key.dataset, key.index));
-                let is_released = self.tables.released_partitions.get(&(key.dataset.clone(), key.index))
-                    == Some(&PartitionRelease::Done)
+                let is_released = self.tables.is_released(&key.dataset, key.index)
                     || dataset
                         .release_detail
                         .as_ref()
                         .is_some_and(|why| !why.contains(&format!("{} was removed", stopped.name)));
+                let is_kept = is_kept || self.tables.stored(&key.dataset, key.index).is_some();
                 assert!(is_kept || is_released, "{} took the last copy {key:?} with it", stopped.name);
             }
         }
@@ -279,7 +295,10 @@ impl World {
                 !machine.is_alive || machine.vanished.contains(&(key.dataset.to_string(), key.index))
             });
             assert!(is_damaged || self.is_on_disk(key, content), "{key:?} is offered, but was deleted");
-            if let Some(job) = self.tables.datasets[&key.dataset].job {
+            let is_known = |job: &JobId| {
+                !self.tables.may_be_partial(*job) || self.tables.jobs[job].state == JobState::Succeeded
+            };
+            if let Some(job) = self.tables.datasets[&key.dataset].job.filter(is_known) {
                 let task = self.tables.succeeded[&content.version.unwrap()];
                 assert_eq!(
                     (task.job, task.index, content.sha256),
@@ -293,7 +312,8 @@ impl World {
                 .tables
                 .live_copies()
                 .filter(|(key, _)| key.dataset == dataset.id)
-                .map(|(key, _)| key.index);
+                .map(|(key, _)| key.index)
+                .chain((0..dataset.total).filter(|index| self.tables.stored(&dataset.id, *index).is_some()));
             assert_eq!(
                 offered.collect::<BTreeSet<_>>().len() as u32 + dataset.released,
                 dataset.total,

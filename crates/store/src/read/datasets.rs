@@ -1,11 +1,10 @@
 //! Datasets, their partitions, and where those can be fetched.
 
-use std::ops::Range;
-
 use slackwater_model::{
-    Checksum, Dataset, DatasetId, DatasetState, ExecutorId, Hold, HoldId, JobId, Page, Partition,
-    records::{Content, CopyKey, Location},
+    Checksum, DataSpec, Dataset, DatasetId, DatasetState, ExecutorId, Hold, HoldId, JobId, Lifetime, Page,
+    Partition, limits,
 };
+use slackwater_records::{Content, CopyKey, Lifespan, Location};
 
 use super::snapshot::detached;
 use crate::{InGroup, InTime, Listing, Result, Store};
@@ -16,14 +15,25 @@ pub struct DatasetFilter {
     pub state: Option<DatasetState>,
     pub job: Option<JobId>,
     pub executor: Option<ExecutorId>,
+    /// In place of the order of ids, which for the datasets of stages is oldest first.
+    pub is_newest_first: bool,
 }
 
 /// Where one partition stands, apart from its dataset.
 #[derive(Clone, Copy, Debug)]
 pub struct PartitionStatus {
     pub is_released: bool,
-    /// Whether some executor has yet to delete it, or holds it.
+    /// Whether an executor or a store has yet to delete it, or holds it.
     pub is_on_disk: bool,
+}
+
+/// As many partitions as are looked up together.
+#[derive(Clone, Debug, Hash)]
+pub struct PartitionPage {
+    pub indexes: Vec<u32>,
+    pub bytes: u64,
+    /// Of their versions.
+    pub digest: i64,
 }
 
 impl Store {
@@ -31,68 +41,93 @@ impl Store {
         Ok(self.datasets_by_id(std::slice::from_ref(id)).await?.pop())
     }
 
-    /// In order of id, which for the datasets of stages is oldest first.
     pub async fn datasets(
         &self,
         filter: &DatasetFilter,
         listing: &Listing<DatasetId>,
     ) -> Result<Page<Dataset>> {
         let ids = sqlx::query_scalar!(
-            "SELECT datasets.id FROM datasets JOIN groups ON groups.id = group_id
-             WHERE (state = $1 OR ($1 IS NULL AND released_at IS NULL))
-                 AND ($2::uuid IS NULL OR job_id = $2)
-                 AND ($3::uuid IS NULL OR EXISTS (
-                     SELECT FROM copies WHERE executor_id = $3 AND dataset_id = datasets.id AND copies.state = 'held'
-                 ))
-                 AND ($4::text[] IS NULL OR groups.name = ANY($4))
-                 AND ($5::text IS NULL OR datasets.id > $5)
-             ORDER BY datasets.id LIMIT $6",
+            r#"WITH matching AS NOT MATERIALIZED (
+                   SELECT datasets.id, created_at FROM datasets JOIN groups ON groups.id = group_id
+                   WHERE (state = $1 OR ($1 IS NULL AND released_at IS NULL))
+                     AND ($2::uuid IS NULL OR job_id = $2)
+                     AND ($3::uuid IS NULL OR EXISTS (
+                         SELECT FROM copies WHERE executor_id = $3 AND dataset_id = datasets.id AND copies.state = 'held'
+                     ))
+                     AND ($4::text[] IS NULL OR groups.name = ANY($4))
+               )
+               SELECT ARRAY(
+                   SELECT id FROM matching WHERE NOT $7 AND ($5::text IS NULL OR id > $5) ORDER BY id LIMIT $6
+               ) || ARRAY(
+                   SELECT id FROM matching
+                   WHERE $7 AND ($5 IS NULL OR (created_at, id) < ((SELECT created_at FROM datasets WHERE id = $5), $5))
+                   ORDER BY created_at DESC, id DESC LIMIT $6
+               ) AS "ids!: Vec<DatasetId>""#,
             filter.state as _,
             filter.job as _,
             filter.executor as _,
             listing.groups.as_deref(),
             listing.after as _,
-            listing.fetch_limit()
+            listing.fetch_limit(),
+            filter.is_newest_first
         );
         let ids = Page::from_overfetch(
-            ids.fetch_all(&self.pool).in_time().await?,
+            ids.fetch_one(&self.pool).in_time().await?,
             listing.limit,
             DatasetId::to_string,
         );
-        let items = self.datasets_by_id(&ids.items).await?.into_iter().map(|found| found.item).collect();
+        let mut items =
+            Vec::from_iter(self.datasets_by_id(&ids.items).await?.into_iter().map(|found| found.item));
+        if filter.is_newest_first {
+            items.sort_by(|a, b| (b.created_at, &b.id).cmp(&(a.created_at, &a.id)));
+        }
         Ok(Page { items, next_cursor: ids.next_cursor })
     }
 
     pub async fn datasets_by_id(&self, ids: &[DatasetId]) -> Result<Vec<InGroup<Dataset>>> {
         let query = sqlx::query!(
-            "SELECT datasets.*, groups.name AS group_name, (SELECT name FROM jobs WHERE id = job_id) AS job_name
-             FROM datasets JOIN groups ON groups.id = group_id
-             WHERE datasets.id = ANY($1) ORDER BY datasets.id",
+            r#"SELECT datasets.*, groups.name AS group_name, spec #>> '{data, result_ttl}' AS "group_ttl: Lifetime",
+                      jobs.name AS job_name, jobs.state AS "job_state?", result_ttl
+               FROM datasets JOIN groups ON groups.id = group_id LEFT JOIN jobs ON jobs.id = job_id
+               WHERE datasets.id = ANY($1) ORDER BY datasets.id"#,
             ids as _
         );
-        let query = query.map(|row| InGroup {
-            group_id: row.group_id,
-            item: Dataset {
+        let query = query.map(|row| {
+            let lifespan = Lifespan {
+                state: row.state,
+                is_intermediate: row.is_intermediate,
+                expires_at: row.expires_at,
+                own_ttl: row.ttl,
+                release_reason: row.release_reason,
+                job: row.job_state.map(|state| (state, result_ttl(row.result_ttl, row.group_ttl))),
+            };
+            let item = Dataset {
                 id: row.id,
                 group: row.group_name,
                 job: row.job_id,
                 job_name: row.job_name,
+                job_state: row.job_state,
                 stage: row.stage,
+                is_intermediate: row.is_intermediate,
+                is_partial: row.is_partial,
                 state: row.state,
                 total: row.total.cast_unsigned(),
                 registered: row.registered.cast_unsigned(),
                 released: row.released.cast_unsigned(),
+                stored_partitions: row.stored.cast_unsigned(),
                 release_detail: row.release_detail,
                 is_complete: row.state == DatasetState::Complete,
                 bytes: row.bytes.cast_unsigned(),
                 created_at: row.created_at,
                 expires_at: row.expires_at,
+                retention: lifespan.retention(),
                 release_pending: row.state.is_live() && row.release_reason.is_some(),
                 release_reason: row
                     .release_reason
                     .filter(|_| !row.state.is_live())
                     .map(|reason| reason.to_string()),
-            },
+            };
+            InGroup { group_id: row.group_id, item }
         });
         query.fetch_all(&self.pool).in_time().await
     }
@@ -105,12 +140,19 @@ impl Store {
     async fn read_partitions(&self, dataset: &DatasetId, listing: &Listing<u32>) -> Result<Page<Partition>> {
         let query = sqlx::query!(
             r#"-- Every copy of a partition has the same content.
-               SELECT index, min(bytes) AS "bytes!", min(sha256) AS "sha256: Checksum",
-                      array_agg(executor_id ORDER BY executor_id) AS "executors!: Vec<ExecutorId>",
+               SELECT index AS "index!", min(bytes) AS "bytes!", min(sha256) AS "sha256: Checksum",
+                      array_remove(array_agg(executor_id ORDER BY executor_id), NULL) AS "executors!: Vec<ExecutorId>",
+                      bool_or(executor_id IS NULL) AS "stored!",
                       EXISTS (
                           SELECT FROM released_partitions AS own WHERE own.dataset_id = $1 AND own.index = copies.index
                       ) AS "release_pending!"
-               FROM copies WHERE dataset_id = $1 AND index > $2::bigint AND state = 'held'
+               FROM (
+                   (SELECT index, bytes, sha256, executor_id FROM copies
+                    WHERE dataset_id = $1 AND index > $2::bigint AND state = 'held' ORDER BY index)
+                   UNION ALL
+                   (SELECT index, bytes, sha256, NULL FROM pieces
+                    WHERE dataset_id = $1 AND index > $2::bigint AND is_confirmed ORDER BY index LIMIT $3)
+               ) AS copies
                GROUP BY index ORDER BY index LIMIT $3"#,
             dataset.as_str(),
             listing.after.map_or(-1, i64::from),
@@ -122,6 +164,7 @@ impl Store {
             sha256: row.sha256,
             executors: row.executors,
             release_pending: row.release_pending,
+            stored: row.stored,
         });
         let mut snapshot = self.snapshot().await?;
         let partitions = query.fetch_all(&mut *snapshot).await?;
@@ -129,13 +172,40 @@ impl Store {
         Ok(Page::from_overfetch(partitions, listing.limit, |partition| partition.index.to_string()))
     }
 
+    /// All that a dataset has just now, in order.
+    pub async fn partition_pages(&self, dataset: &DatasetId) -> Result<Vec<PartitionPage>> {
+        let query = sqlx::query!(
+            r#"SELECT array_agg(index ORDER BY index) AS "indexes!", sum(bytes)::bigint AS "bytes!",
+                      sum(hashtext(concat(index, version))) AS "digest!"
+               FROM (
+                   SELECT index, version, bytes FROM copies WHERE dataset_id = $1 AND state = 'held'
+                   UNION SELECT index, version, bytes FROM pieces WHERE dataset_id = $1 AND is_confirmed
+               ) AS partitions GROUP BY index / $2 ORDER BY index / $2"#,
+            dataset.as_str(),
+            limits::PAGE.cast_signed()
+        );
+        let query = query.map(|row| PartitionPage {
+            indexes: row.indexes.into_iter().map(i32::cast_unsigned).collect(),
+            bytes: row.bytes.cast_unsigned(),
+            digest: row.digest,
+        });
+        query.fetch_all(&self.pool).in_time().await
+    }
+
     pub async fn partition_status(&self, dataset: &DatasetId, index: u32) -> Result<PartitionStatus> {
         let status = sqlx::query_as!(
             PartitionStatus,
             r#"SELECT EXISTS (
-                   SELECT FROM released_partitions WHERE dataset_id = $1 AND index = $2::bigint AND state = 'done'
+                   SELECT FROM (
+                       SELECT * FROM released_partitions WHERE dataset_id = $1 AND index <= $2::bigint
+                       ORDER BY index DESC LIMIT 1
+                   ) AS run WHERE index + count > $2 AND state = 'done'
                ) AS "is_released!", EXISTS (
                    SELECT FROM copies WHERE dataset_id = $1 AND index = $2 AND state <> 'incoming'
+               ) OR EXISTS (
+                   SELECT FROM pieces WHERE dataset_id = $1 AND index = $2 AND is_confirmed
+               ) OR EXISTS (
+                   SELECT FROM objects WHERE dataset_id = $1 AND index = $2 AND state = 'deleting'
                ) AS "is_on_disk!""#,
             dataset.as_str(),
             i64::from(index)
@@ -165,16 +235,22 @@ impl Store {
     }
 
     /// Every copy that can be fetched of these partitions of a live dataset: by index, the best holder first.
-    pub async fn locations(&self, dataset: &DatasetId, indexes: Range<u32>) -> Result<Vec<Location>> {
+    /// The `indexes` must be in rising order.
+    pub async fn locations(&self, dataset: &DatasetId, indexes: &[u32]) -> Result<Vec<Location>> {
+        let (Some(&first), Some(&last)) = (indexes.first(), indexes.last()) else { return Ok(Vec::new()) };
+        let has_gaps = (last - first) as usize >= indexes.len();
+        let chosen = has_gaps.then(|| Vec::from_iter(indexes.iter().copied().map(i64::from)));
         let query = sqlx::query!(
             r#"SELECT index, executor_id, copies.version, copies.bytes, sha256, total, data_url AS "data_url!"
                FROM copies JOIN datasets ON datasets.id = dataset_id JOIN executors ON executors.id = executor_id
-               WHERE dataset_id = $1 AND index >= $2::bigint AND index < $3::bigint
+               WHERE dataset_id = $1 AND index >= $2::bigint AND index <= $3::bigint
+                   AND ($4::bigint[] IS NULL OR index = ANY($4))
                    AND copies.state = 'held' AND datasets.state IN ('filling', 'complete') AND data_url IS NOT NULL
-               ORDER BY index, executors.state = 'draining', executor_id"#,
+               ORDER BY index, problem IS NOT NULL, executors.state = 'draining', executor_id"#,
             dataset.as_str(),
-            i64::from(indexes.start),
-            i64::from(indexes.end)
+            i64::from(first),
+            i64::from(last),
+            chosen.as_deref()
         );
         let query = query.map(|row| Location {
             key: CopyKey {
@@ -188,4 +264,9 @@ impl Store {
         });
         query.fetch_all(&self.pool).in_time().await
     }
+}
+
+/// How long a job's data stays, by what is written in the job and in its group.
+pub(super) fn result_ttl(of_job: Option<Lifetime>, of_group: Option<Lifetime>) -> Lifetime {
+    of_job.or(of_group).unwrap_or(DataSpec::default().effective().result_ttl)
 }

@@ -13,8 +13,13 @@ pub struct EventFilter {
 }
 
 impl Store {
-    /// Newest first.
-    pub async fn events(&self, filter: &EventFilter, listing: &Listing<i64>) -> Result<Page<Event>> {
+    /// Newest first. `of_group` means the last group of that name, and not those that had it before.
+    pub async fn events(
+        &self,
+        filter: &EventFilter,
+        of_group: Option<&str>,
+        listing: &Listing<i64>,
+    ) -> Result<Page<Event>> {
         let events = sqlx::query_as!(
             Event,
             r#"SELECT events.id, at, kind, actor, message, groups.name AS "group?",
@@ -26,6 +31,7 @@ impl Store {
                    AND ($4::text IS NULL OR dataset_id = $4)
                    AND ($5::text[] IS NULL OR groups.name = ANY($5))
                    AND ($6::bigint IS NULL OR events.id < $6)
+                 AND ($8::text IS NULL OR group_id = (SELECT max(id) FROM groups WHERE name = $8))
                ORDER BY events.id DESC LIMIT $7"#,
             filter.kind,
             filter.executor as _,
@@ -33,7 +39,8 @@ impl Store {
             filter.dataset as _,
             listing.groups.as_deref(),
             listing.after,
-            listing.fetch_limit()
+            listing.fetch_limit(),
+            of_group
         );
         Ok(Page::from_overfetch(events.fetch_all(&self.pool).in_time().await?, listing.limit, |event| {
             event.id.to_string()

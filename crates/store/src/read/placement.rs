@@ -2,10 +2,8 @@
 
 use std::ops::Range;
 
-use slackwater_model::{
-    DatasetId, ExecutorId,
-    records::{Holder, Placement, RunningTask, Share},
-};
+use slackwater_model::{DatasetId, ExecutorId};
+use slackwater_records::{CopyState, Holder, Placement, RunningTask, Share};
 
 use crate::{InTime, Result, Store, write::column};
 
@@ -53,25 +51,32 @@ impl Store {
 
     pub async fn placement(&self, dataset: &DatasetId, indexes: Range<u32>) -> Result<Placement> {
         let [start, end] = [indexes.start, indexes.end].map(i64::from);
-        let copies = sqlx::query!(
-            "SELECT executor_id, name, host, index, copies.state, copies.bytes
-             FROM copies JOIN executors ON executors.id = executor_id
-             WHERE dataset_id = $1 AND index >= $2::bigint AND index < $3::bigint
-             ORDER BY host, executor_id, index",
+        let holders = sqlx::query!(
+            r#"SELECT executor_id, name, host, partitions AS "partitions!", size AS "bytes!",
+                      coalesce(indexes, '{}') AS "indexes!", coalesce(states, '{}') AS "states!: Vec<CopyState>"
+               FROM (
+                   SELECT executor_id, count(*) FILTER (WHERE state = 'held') AS partitions,
+                          coalesce(sum(bytes) FILTER (WHERE state = 'held'), 0)::bigint AS size,
+                          array_agg(index) FILTER (WHERE index >= $2::bigint AND index < $3::bigint) AS indexes,
+                          array_agg(state) FILTER (WHERE index >= $2::bigint AND index < $3::bigint) AS states
+                   FROM copies WHERE dataset_id = $1 GROUP BY executor_id
+               ) AS held JOIN (SELECT id, name, host FROM executors) AS holder ON holder.id = executor_id
+               ORDER BY indexes IS NULL, host, executor_id"#,
             dataset.as_str(),
             start,
             end
         );
-        let copies = copies.fetch_all(&self.pool).in_time().await?;
-        let holders = copies.chunk_by(|a, b| a.executor_id == b.executor_id).map(|own| Holder {
-            executor: own[0].executor_id,
-            name: own[0].name.clone(),
-            host: own[0].host.clone(),
-            copies: column(own, |row| (row.index.cast_unsigned(), row.state, row.bytes.cast_unsigned())),
+        let holders = holders.map(|row| {
+            let mut copies = Vec::from_iter(row.indexes.into_iter().map(i32::cast_unsigned).zip(row.states));
+            copies.sort_by_key(|(index, _)| *index);
+            let [partitions, bytes] = [row.partitions, row.bytes].map(i64::cast_unsigned);
+            Holder { executor: row.executor_id, name: row.name, host: row.host, partitions, bytes, copies }
         });
+        let holders = holders.fetch_all(&self.pool).in_time().await?;
         let released = sqlx::query!(
-            "SELECT index, state FROM released_partitions
-             WHERE dataset_id = $1 AND index >= $2::bigint AND index < $3::bigint ORDER BY index",
+            r#"SELECT one::integer AS "index!", state
+               FROM released_partitions, generate_series(greatest(index, $2::bigint), least(index + count, $3::bigint) - 1) AS one
+               WHERE dataset_id = $1 AND index + count > $2 AND index < $3 ORDER BY one"#,
             dataset.as_str(),
             start,
             end
@@ -81,6 +86,15 @@ impl Store {
             .fetch_all(&self.pool)
             .in_time()
             .await?;
-        Ok(Placement { holders: holders.collect(), released })
+        let stored = sqlx::query_scalar!(
+            "SELECT index FROM pieces
+             WHERE dataset_id = $1 AND index >= $2::bigint AND index < $3::bigint AND is_confirmed ORDER BY index",
+            dataset.as_str(),
+            start,
+            end
+        );
+        let stored =
+            stored.fetch_all(&self.pool).in_time().await?.into_iter().map(i32::cast_unsigned).collect();
+        Ok(Placement { holders, released, stored })
     }
 }

@@ -20,8 +20,8 @@ impl Store {
     }
 }
 
-/// Reads in a task of its own, so that a caller who hangs up cannot leave a transaction open.
-pub(super) async fn detached<T: Send + 'static>(
+/// Works in a task of its own, so that a caller who hangs up cannot leave a transaction open.
+pub(crate) async fn detached<T: Send + 'static>(
     read: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Result<T> {
     tokio::spawn(read.in_time()).await.map_err(|_| sqlx::Error::WorkerCrashed)?

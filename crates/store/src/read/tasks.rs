@@ -1,25 +1,39 @@
 //! Tasks and attempts. Most tasks have no row, so their state is worked out from the stage's cursor.
 
-use std::{collections::BTreeMap, str::FromStr};
+use std::{collections::BTreeMap, ops::Range, str::FromStr};
 
+use futures_util::TryStreamExt;
 use slackwater_model::{
-    Attempt, AttemptId, AttemptOutcome, ExecutorId, JobId, Page, Task, TaskState, limits,
-    records::{StageInput, TaskKey},
+    Attempt, AttemptId, AttemptOutcome, ExecutorId, JobId, JobState, Page, Task, TaskState, WaitReason,
+    limits,
 };
+use slackwater_records::{StageInput, TaskKey, TaskRecord, Wait, state_of_waiting_tasks};
 use sqlx::PgConnection;
 
-use super::snapshot::detached;
-use crate::{InTime, Listing, Result, Store};
+use super::{failures::failing_tasks, snapshot::detached};
+use crate::{InTime, Listing, Result, Store, write::column};
+
+/// About what an attempt takes in an answer, besides its error.
+const ATTEMPT_BYTES: usize = 350;
 
 #[derive(Clone, Debug, Default)]
 pub struct TaskFilter {
     pub stage: Option<String>,
     pub state: Option<TaskState>,
+    /// Only those with a failed attempt that have not succeeded since.
+    pub has_failed: bool,
 }
 
 /// The position of a stage and the index of a task, written `1-17`.
 #[derive(Clone, Copy, Debug)]
 pub struct TaskCursor(u32, u32);
+
+impl TaskCursor {
+    /// Makes a list of one stage's tasks begin at `index`.
+    pub fn before(stage: u32, index: u32) -> Option<Self> {
+        Some(Self(stage, index.checked_sub(1)?))
+    }
+}
 
 impl FromStr for TaskCursor {
     type Err = &'static str;
@@ -37,6 +51,7 @@ impl FromStr for TaskCursor {
 pub struct AttemptDetails {
     pub attempt: Attempt,
     pub group: String,
+    /// `None` if its executor has sent none.
     pub log: Option<String>,
     pub inputs: Vec<StageInput>,
 }
@@ -64,46 +79,104 @@ impl Store {
         let (first_stage, first_index) =
             listing.after.map_or((0, 0), |TaskCursor(stage, index)| (stage, index + 1));
         let stages = sqlx::query!(
-            "SELECT position, name FROM stages
-             WHERE job_id = $1 AND position >= $2 AND ($3::text IS NULL OR name = $3) ORDER BY position",
+            r#"SELECT position, stages.name, is_blocked, items_from, state AS "state: JobState"
+               FROM stages JOIN jobs ON jobs.id = job_id
+               WHERE job_id = $1 AND position >= $2 AND ($3::text IS NULL OR stages.name = $3) ORDER BY position"#,
             job.0,
             first_stage.cast_signed(),
             filter.stage
         );
         let mut found: Vec<(TaskKey, Task)> = Vec::new();
+        let (mut room, mut is_cut, mut items_at) = (limits::ANSWER_BYTES, false, BTreeMap::new());
         for row in stages.fetch_all(&mut *snapshot).await? {
             let stage = row.position.cast_unsigned();
+            items_at.insert(stage, row.items_from.map_or(stage, i32::cast_unsigned));
             let first = TaskKey { job, stage, index: if stage == first_stage { first_index } else { 0 } };
-            let states =
-                task_states(&mut snapshot, first, filter.state, listing.fetch_limit() - found.len() as i64)
-                    .await?;
-            let mut attempts =
-                attempts_by_index(&mut snapshot, first, &row.name, states.keys().copied()).await?;
-            found.extend(states.into_iter().map(|(index, state)| {
+            let limit = listing.fetch_limit() - found.len() as i64;
+            let waiting = state_of_waiting_tasks(row.state, row.is_blocked);
+            let states = match filter.has_failed {
+                true => failing_tasks(&mut snapshot, first, waiting, filter.state, limit).await?,
+                false => task_states(&mut snapshot, first, waiting, filter.state, limit).await?,
+            };
+            let (mut attempts, cut_at) =
+                attempts_by_index(&mut snapshot, first, &row.name, states.keys().copied(), &mut room).await?;
+            let whole =
+                states.into_iter().take_while(|(index, _)| cut_at.is_none_or(|cut_at| *index < cut_at));
+            found.extend(whole.map(|(index, state)| {
                 let attempts = attempts.remove(&index).unwrap_or_default();
                 (
                     TaskKey { job, stage, index },
-                    Task { stage: row.name.clone(), index, item: None, state, attempts },
+                    Task {
+                        stage: row.name.clone(),
+                        index,
+                        item: None,
+                        state,
+                        attempts,
+                        waiting: None,
+                        is_skipped: false,
+                    },
                 )
             }));
+            is_cut = cut_at.is_some();
+            if is_cut {
+                break;
+            }
         }
         snapshot.rollback().await?;
+        self.explain_states(job, &mut found).await?;
 
-        let page =
-            Page::from_overfetch(found, listing.limit, |(key, _)| format!("{}-{}", key.stage, key.index));
-        let (keys, tasks): (Vec<_>, Vec<_>) = page.items.into_iter().unzip();
-        let items = tasks
-            .into_iter()
-            .zip(crate::items::items(&self.pool, &keys).await?)
-            .map(|(task, item)| Task { item, ..task });
-        Ok(Page { items: items.collect(), next_cursor: page.next_cursor })
+        let keys = column(&found[..found.len().min(listing.limit as usize)], |(key, _)| *key);
+        let items =
+            self.item_page(&column(&keys, |key| TaskKey { stage: items_at[&key.stage], ..*key })).await?;
+        let last = keys[..items.len()].last().filter(|_| is_cut || items.len() < found.len());
+        Ok(Page {
+            next_cursor: last.map(|key| format!("{}-{}", key.stage, key.index)),
+            items: found.into_iter().zip(items).map(|((_, task), item)| Task { item, ..task }).collect(),
+        })
+    }
+
+    /// A queued task waits for what its stage does, unless its own row says more. A cancelled one may be skipped.
+    async fn explain_states(&self, job: JobId, tasks: &mut [(TaskKey, Task)]) -> Result<()> {
+        let is_idle = |task: &Task| matches!(task.state, TaskState::Queued | TaskState::Cancelled);
+        let idle = Vec::from_iter(tasks.iter_mut().filter(|(_, task)| is_idle(task)));
+        if idle.is_empty() {
+            return Ok(());
+        }
+        let rows = sqlx::query!(
+            r#"SELECT stage, index, record, slackwater_now() AS "now!" FROM tasks
+               JOIN unnest($2::integer[], $3::integer[]) AS wanted (stage, index) USING (stage, index) WHERE job_id = $1"#,
+            job.0,
+            &column(&idle, |(key, _)| key.stage.cast_signed()),
+            &column(&idle, |(key, _)| key.index.cast_signed())
+        );
+        let rows =
+            rows.map(|row| ((row.stage.cast_unsigned(), row.index.cast_unsigned()), (row.record.0, row.now)));
+        let own = BTreeMap::from_iter(rows.fetch_all(&self.pool).await?);
+        let Some((job, circumstances)) = self.jobs_with_circumstances(&[job]).await?.pop() else {
+            return Ok(());
+        };
+        for (key, task) in idle {
+            let own = own.get(&(key.stage, key.index));
+            if task.state == TaskState::Cancelled {
+                task.is_skipped = matches!(own, Some((TaskRecord::Skipped { .. }, _)));
+                continue;
+            }
+            let stage = &job.item.stages[key.stage as usize];
+            let is_cancelling = stage.waiting.as_ref().is_some_and(|it| it.reason == WaitReason::Cancelling);
+            let own = own.and_then(|(record, now)| Wait::of_task(record, *now)).filter(|_| !is_cancelling);
+            task.waiting = own
+                .map(|wait| wait.explain(stage.dataset.is_some(), &circumstances))
+                .or(stage.waiting.clone());
+        }
+        Ok(())
     }
 
     pub async fn attempt(&self, id: AttemptId) -> Result<Option<AttemptDetails>> {
         let query = sqlx::query!(
             r#"SELECT jobs.id AS job_id, groups.name AS group_name, stages.name AS stage_name, definition,
                       executor_id AS "executor_id!: ExecutorId", index AS "index!", attempts.started_at AS "started_at!",
-                      attempts.finished_at AS "finished_at?", outcome AS "outcome?: AttemptOutcome", attempts.error, log
+                      attempts.finished_at AS "finished_at?", outcome AS "outcome?: AttemptOutcome", attempts.error, log,
+                      attempts.definition_number AS "definition_number!", output_bytes
                FROM attempts
                    JOIN stages ON stages.job_id = attempts.job_id AND position = stage
                    JOIN jobs ON jobs.id = attempts.job_id
@@ -121,9 +194,11 @@ impl Store {
                 is_open: row.outcome.is_none(),
                 outcome: row.outcome,
                 error: row.error,
-                has_log: row.log.is_some(),
+                has_log: row.log.as_ref().is_some_and(|log| !log.is_empty()),
                 started_at: row.started_at,
                 finished_at: row.finished_at,
+                definition: row.definition_number.cast_unsigned(),
+                failed_output_bytes: row.output_bytes.unwrap_or(0).cast_unsigned(),
             },
             group: row.group_name,
             log: row.log,
@@ -131,29 +206,47 @@ impl Store {
         });
         query.fetch_optional(&self.pool).in_time().await
     }
+
+    /// What is kept of a failed attempt's standard output.
+    pub async fn failed_output(&self, id: AttemptId) -> Result<Vec<u8>> {
+        let query = sqlx::query_scalar!("SELECT output FROM closed_attempts WHERE id = $1", id.0);
+        Ok(query.fetch_optional(&self.pool).in_time().await?.flatten().unwrap_or_default())
+    }
+
+    /// Those among some tasks of a stage that have failed for good or were skipped, in order.
+    pub async fn given_up_tasks(&self, job: JobId, stage: u32, among: Range<u32>) -> Result<Vec<u32>> {
+        let query = sqlx::query!(
+            "SELECT index FROM tasks WHERE job_id = $1 AND stage = $2 AND index >= $3 AND index < $4
+                 AND record ->> 'state' IN ('failed', 'skipped') ORDER BY index",
+            job.0,
+            stage.cast_signed(),
+            among.start.cast_signed(),
+            among.end.cast_signed()
+        );
+        query.map(|row| row.index.cast_unsigned()).fetch_all(&self.pool).in_time().await
+    }
 }
 
 /// The states of up to `limit` tasks of one stage, from `first` on.
 async fn task_states(
     connection: &mut PgConnection,
     first: TaskKey,
+    waiting: TaskState,
     wanted: Option<TaskState>,
     limit: i64,
 ) -> Result<BTreeMap<u32, TaskState>> {
     let query = sqlx::query!(
         r#"WITH stage AS (
-               SELECT cursor, total,
-                      CASE WHEN is_blocked OR state <> 'running' THEN 'cancelled' ELSE 'queued' END AS waiting
-               FROM stages JOIN jobs ON jobs.id = job_id WHERE job_id = $1 AND position = $2
+               SELECT cursor, total FROM stages WHERE job_id = $1 AND position = $2
            ), running AS MATERIALIZED (
                SELECT index FROM open_attempts WHERE job_id = $1 AND stage = $2
            ), marked AS NOT MATERIALIZED (
                SELECT index, CASE record ->> 'state' WHEN 'failed' THEN 'failed' WHEN 'skipped' THEN 'cancelled'
-                                 ELSE (SELECT waiting FROM stage) END AS state
+                                 ELSE $6::text END AS state
                FROM tasks WHERE job_id = $1 AND stage = $2
            ), unmarked AS (
                SELECT index, span.state
-               FROM stage, LATERAL (VALUES (0, cursor, 'succeeded'), (cursor, total, waiting)) AS span (low, high, state),
+               FROM stage, LATERAL (VALUES (0, cursor, 'succeeded'), (cursor, total, $6)) AS span (low, high, state),
                    LATERAL (
                        -- In a select list the series is made lazily, so a page costs the same in any stage.
                        SELECT index FROM (SELECT generate_series(greatest(low, $3), high - 1) AS index) AS series
@@ -173,7 +266,8 @@ async fn task_states(
         first.stage.cast_signed(),
         first.index.cast_signed(),
         wanted as _,
-        limit
+        limit,
+        waiting as _
     );
     Ok(query
         .map(|row| (row.index.cast_unsigned(), row.state))
@@ -183,29 +277,37 @@ async fn task_states(
         .collect())
 }
 
+/// Each takes from `room`. Once that is used up, also returns the index of the first task that is left out.
 async fn attempts_by_index(
     connection: &mut PgConnection,
     TaskKey { job, stage, .. }: TaskKey,
     stage_name: &str,
     indexes: impl Iterator<Item = u32>,
-) -> Result<BTreeMap<u32, Vec<Attempt>>> {
+    room: &mut usize,
+) -> Result<(BTreeMap<u32, Vec<Attempt>>, Option<u32>)> {
     let indexes: Vec<_> = indexes.map(u32::cast_signed).collect();
     let query = sqlx::query!(
         r#"SELECT id AS "id!: AttemptId", executor_id AS "executor_id!: ExecutorId", wanted.index AS "index!",
                   started_at AS "started_at!", finished_at, outcome AS "outcome: AttemptOutcome", error,
-                  log IS NOT NULL AS "has_log!"
+                  coalesce(octet_length(log), 0) > 0 AS "has_log!",
+                  definition_number AS "definition_number!", output_bytes
            FROM unnest($3::integer[]) AS wanted (index), LATERAL (
                -- OFFSET keeps this one lookup for each task, where a join might read the whole stage.
                SELECT * FROM attempts WHERE job_id = $1 AND stage = $2 AND index = wanted.index OFFSET 0
            ) AS attempt
-           ORDER BY id"#,
+           ORDER BY wanted.index, id"#,
         job.0,
         stage.cast_signed(),
         &indexes
     );
     let mut attempts: BTreeMap<u32, Vec<Attempt>> = BTreeMap::new();
-    for row in query.fetch_all(connection).await? {
+    let mut rows = query.fetch(connection);
+    while let Some(row) = rows.try_next().await? {
         let index = row.index.cast_unsigned();
+        if *room == 0 && !attempts.contains_key(&index) {
+            return Ok((attempts, Some(index)));
+        }
+        *room = room.saturating_sub(ATTEMPT_BYTES + row.error.as_ref().map_or(0, String::len));
         attempts.entry(index).or_default().push(Attempt {
             id: row.id,
             job,
@@ -218,7 +320,9 @@ async fn attempts_by_index(
             has_log: row.has_log,
             started_at: row.started_at,
             finished_at: row.finished_at,
+            definition: row.definition_number.cast_unsigned(),
+            failed_output_bytes: row.output_bytes.unwrap_or(0).cast_unsigned(),
         });
     }
-    Ok(attempts)
+    Ok((attempts, None))
 }

@@ -1,15 +1,14 @@
 //! What is wrong, across groups.
 
-use slackwater_model::{
-    Time,
-    records::{Trouble, TroubleKind},
-};
+use slackwater_model::Time;
+use slackwater_records::{Trouble, TroubleKind};
 
 use crate::{InTime, Result, Store};
 
 impl Store {
     /// The newest `per_kind` of each kind: what was due before `due_before` and has not happened, launches
-    /// that fail, tasks without an executor since `waiting_before`, and what was lost since `lost_since`.
+    /// and stores that fail, demand with problems, executors that are set aside, tasks without an executor since `waiting_before`,
+    /// and what was lost since `lost_since`.
     pub async fn troubles(
         &self,
         groups: Option<&[String]>,
@@ -28,17 +27,30 @@ impl Store {
                           (memory #>> '{launch_failure, retry_at}')::timestamptz
                    FROM groups WHERE memory ->> 'launch_failure' IS NOT NULL
                    UNION ALL
-                   SELECT 3, 'unserved', id, name, name, '', waiting_since
+                   SELECT 3, 'store_fails', id, name, name, memory #>> '{store_failure, error}',
+                          (memory #>> '{store_failure, since}')::timestamptz
+                   FROM groups WHERE memory ->> 'store_failure' IS NOT NULL
+                   UNION ALL
+                   SELECT 4, 'demand', id, name, name,
+                          array_to_string(ARRAY(SELECT jsonb_array_elements_text(memory #> '{demand, problems}')), ' '),
+                          (memory #>> '{demand, has_problems_since}')::timestamptz
+                   FROM groups WHERE memory #>> '{demand, has_problems_since}' IS NOT NULL
+                   UNION ALL
+                   SELECT 5, 'unserved', id, name, name, '', waiting_since
                    FROM groups WHERE waiting_since < $5 AND memory ->> 'launch_failure' IS NULL
+                     AND memory -> 'is_launch_timed' IS DISTINCT FROM 'true'
                         AND NOT EXISTS (SELECT FROM executors WHERE group_id = groups.id AND gone_at IS NULL)
                    UNION ALL
-                   SELECT 4, 'drain_overdue', group_id, id::text, name, explanation, deadline
+                   SELECT 6, 'set_aside', group_id, id::text, name, problem, problem_since
+                   FROM executors WHERE gone_at IS NULL AND problem IS NOT NULL
+                   UNION ALL
+                   SELECT 7, 'drain_overdue', group_id, id::text, name, explanation, deadline
                    FROM executors WHERE gone_at IS NULL AND state = 'draining' AND deadline < $2
                    UNION ALL
-                   SELECT 5, 'drain_forced', group_id, id::text, name, explanation, coalesce(gone_at, $2)
+                   SELECT 8, 'drain_forced', group_id, id::text, name, explanation, coalesce(gone_at, $2)
                    FROM executors WHERE gone_reason = 'drain_timeout' AND (gone_at IS NULL OR gone_at > $3)
                    UNION ALL
-                   SELECT 6, 'corrupted', group_id, id,
+                   SELECT 9, 'corrupted', group_id, id,
                           coalesce((SELECT name FROM jobs WHERE jobs.id = job_id), id), release_detail, coalesce(released_at, $2)
                    FROM datasets WHERE release_reason = 'corrupted' AND (released_at IS NULL OR released_at > $3)
                ), seen AS (

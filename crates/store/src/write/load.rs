@@ -2,15 +2,16 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use slackwater_model::{DatasetId, Duration, Hold, JobId, records::*};
+use slackwater_model::{DatasetId, Duration, Hold, JobId};
+use slackwater_records::*;
 
-use super::{LockedGroup, column};
+use super::{GroupTransaction, column};
 use crate::{InTime, Result};
 
 /// Covers millions of copies.
 const LOAD_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(60);
 
-impl LockedGroup {
+impl GroupTransaction {
     pub async fn load(&mut self) -> Result<Records> {
         self.records().within(LOAD_TIMEOUT).await
     }
@@ -19,7 +20,7 @@ impl LockedGroup {
         let running =
             sqlx::query_scalar!("SELECT id FROM jobs WHERE group_id = $1 AND state = 'running'", self.id.0);
         let running = running.fetch_all(&mut *self.transaction).await?;
-        let jobs = self.load_jobs(&running).await?;
+        let jobs = self.jobs_with_data(&running, true).await?;
         let datasets = column(&jobs.datasets, |dataset| &dataset.id);
         Ok(Records {
             group: self.group().await?,
@@ -28,17 +29,23 @@ impl LockedGroup {
             copies: self.copies(&datasets).await?,
             released_partitions: self.released_partitions(&datasets).await?,
             holds: self.holds(&datasets).await?,
+            objects: self.objects().await?,
+            pieces: self.pieces(&datasets).await?,
             jobs,
         })
     }
 
     /// These jobs of the group, running or not.
     pub async fn load_jobs(&mut self, ids: &[JobId]) -> Result<JobRecords> {
+        self.jobs_with_data(ids, false).await
+    }
+
+    async fn jobs_with_data(&mut self, ids: &[JobId], with_all_unreleased: bool) -> Result<JobRecords> {
         Ok(JobRecords {
             jobs: self.jobs(ids).in_time().await?,
             stages: self.stages(ids).in_time().await?,
             tasks: self.tasks(ids).within(LOAD_TIMEOUT).await?,
-            datasets: self.datasets(ids).in_time().await?,
+            datasets: self.datasets(ids, with_all_unreleased).in_time().await?,
         })
     }
 
@@ -66,6 +73,7 @@ impl LockedGroup {
             launcher_version: row.launcher_version,
             deleted_at: row.deleted_at,
             served_at: row.served_at,
+            writer: row.writer.zip(row.writer_seen_at),
             next_round_at: row.next_round_at,
             last_round_at: row.last_round_at,
             memory: row.memory.0,
@@ -86,11 +94,13 @@ impl LockedGroup {
             state: row.state,
             slots: row.slots.cast_unsigned(),
             launched_by: row.launched_by,
+            registered_with: row.registered_with,
             namespace: row.namespace,
             launcher_note: row.launcher_note,
             launcher_version: row.launcher_version,
             data_url: row.data_url,
-            can_copy: row.can_copy,
+            launcher: row.launcher,
+            capabilities: row.capabilities.0,
             copy_paused_until: row.copy_paused_until,
             disk_free_bytes: row.disk_free_bytes.map(i64::cast_unsigned),
             seq: row.seq.cast_unsigned(),
@@ -100,11 +110,13 @@ impl LockedGroup {
             created_at: row.created_at,
             last_busy_at: row.last_busy_at,
             has_worked: row.has_worked,
+            health: row.health.0,
             deadline: row.deadline,
             drain_cause: row.drain_cause,
             gone_reason: row.gone_reason,
             gone_at: row.gone_at,
             explanation: row.explanation,
+            own_work: row.own_work.map(|work| work.0),
             usage: Usage::default(),
         });
         Ok(query.fetch_all(&mut *self.transaction).await?)
@@ -128,6 +140,11 @@ impl LockedGroup {
             short_of_disk_since: row.short_of_disk_since,
             cancel_at: row.cancel_at,
             retried_at: row.retried_at,
+            submitted: Submitted {
+                by: row.submitted_by,
+                priority: row.submitted_priority,
+                max_running: row.submitted_max_running.map(i32::cast_unsigned),
+            },
         });
         Ok(query.fetch_all(&mut *self.transaction).await?)
     }
@@ -140,6 +157,7 @@ impl LockedGroup {
             position: row.position.cast_unsigned(),
             definition: Arc::new(row.definition.0),
             progress: StageProgress {
+                total: row.total.cast_unsigned(),
                 cursor: row.cursor.cast_unsigned(),
                 running: row.running.cast_unsigned(),
                 succeeded: row.succeeded.cast_unsigned(),
@@ -150,6 +168,12 @@ impl LockedGroup {
                 ready_at: row.ready_at,
                 started_at: row.started_at,
                 finished_at: row.finished_at,
+                wait: row.wait.map(|wait| wait.0),
+                is_open: row.is_open,
+                news_at: row.news_at,
+                refilled_at: row.refilled_at,
+                gaps_read: row.gaps_read.cast_unsigned(),
+                is_partial: row.is_partial,
             },
         });
         Ok(query.fetch_all(&mut *self.transaction).await?)
@@ -170,31 +194,38 @@ impl LockedGroup {
             tries: Tries {
                 failures: row.failures.cast_unsigned(),
                 interruptions: row.interruptions.cast_unsigned(),
+                failed_on: row.failed_on.map(|json| json.0).unwrap_or_default(),
             },
             started_at: row.started_at,
             charged_from: row.charged_from,
+            definition: row.definition_number.cast_unsigned(),
         });
         Ok(query.fetch_all(&mut *self.transaction).await?)
     }
 
-    async fn datasets(&mut self, jobs: &[JobId]) -> Result<Vec<DatasetRecord>> {
+    async fn datasets(&mut self, jobs: &[JobId], with_all_unreleased: bool) -> Result<Vec<DatasetRecord>> {
         let query = sqlx::query!(
             "SELECT * FROM datasets WHERE id IN (
-                 SELECT id FROM datasets WHERE group_id = $1 AND released_at IS NULL
+                 SELECT id FROM datasets WHERE $3 AND group_id = $1 AND released_at IS NULL
                  -- A running job may have to fill a released dataset again.
                  UNION SELECT id FROM datasets WHERE job_id = ANY($2)
              )",
             self.id.0,
-            jobs as _
+            jobs as _,
+            with_all_unreleased
         );
         let query = query.map(|row| DatasetRecord {
             id: row.id,
             job: row.job_id,
             stage: row.stage,
+            is_intermediate: row.is_intermediate,
+            is_partial: row.is_partial,
+            is_open: row.is_open,
             state: row.state,
             total: row.total.cast_unsigned(),
             registered: row.registered.cast_unsigned(),
             released: row.released.cast_unsigned(),
+            stored: row.stored.cast_unsigned(),
             bytes: row.bytes.cast_unsigned(),
             created_at: row.created_at,
             expires_at: row.expires_at,
@@ -221,13 +252,50 @@ impl LockedGroup {
         Ok(query.fetch_all(&mut *self.transaction).await?)
     }
 
+    async fn objects(&mut self) -> Result<Vec<ObjectRecord>> {
+        let query = sqlx::query!("SELECT * FROM objects WHERE group_id = $1", self.id.0);
+        let query = query.map(|row| ObjectRecord {
+            id: row.id,
+            dataset: row.dataset_id,
+            index: row.index.cast_unsigned(),
+            store: row.store,
+            state: row.state,
+            source: row.source,
+            bytes: row.bytes.cast_unsigned(),
+            host: row.host_id,
+            lease_ends_at: row.lease_ends_at,
+        });
+        Ok(query.fetch_all(&mut *self.transaction).await?)
+    }
+
+    async fn pieces(&mut self, datasets: &[&DatasetId]) -> Result<Vec<(PartitionKey, Piece)>> {
+        let query = sqlx::query!("SELECT * FROM pieces WHERE dataset_id = ANY($1)", datasets as _);
+        let query = query.map(|row| {
+            let piece = Piece {
+                object: row.object_id,
+                offset: row.first_byte.cast_unsigned(),
+                content: Content {
+                    version: row.version,
+                    bytes: row.bytes.cast_unsigned(),
+                    sha256: row.sha256,
+                },
+                is_confirmed: row.is_confirmed,
+            };
+            ((row.dataset_id, row.index.cast_unsigned()), piece)
+        });
+        Ok(query.fetch_all(&mut *self.transaction).await?)
+    }
+
     async fn released_partitions(
         &mut self,
         datasets: &[&DatasetId],
-    ) -> Result<Vec<(PartitionKey, PartitionRelease)>> {
+    ) -> Result<Vec<(PartitionKey, ReleasedRun)>> {
         let query =
             sqlx::query!("SELECT * FROM released_partitions WHERE dataset_id = ANY($1)", datasets as _);
-        let query = query.map(|row| ((row.dataset_id, row.index.cast_unsigned()), row.state));
+        let query = query.map(|row| {
+            let run = ReleasedRun { state: row.state, count: row.count.cast_unsigned() };
+            ((row.dataset_id, row.index.cast_unsigned()), run)
+        });
         Ok(query.fetch_all(&mut *self.transaction).await?)
     }
 

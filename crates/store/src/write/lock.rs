@@ -2,26 +2,15 @@
 
 use std::time::Duration;
 
-use slackwater_model::records::{GroupId, Records};
+use slackwater_records::{GroupId, Records};
 use tokio::time::Instant;
 
-use super::LockedGroup;
+use super::{GroupTransaction, Revision};
 use crate::{InTime, Result, Store, connect::APPLICATION_NAME};
 
-/// The plan settings pin every statement to its index: the busiest tables are nearly empty when
-/// analysed, and full of dead rows soon after.
-const BEGIN: &str = "BEGIN;
-    SET LOCAL lock_timeout = '500ms';
-    SET LOCAL statement_timeout = '60s';
-    SET LOCAL idle_in_transaction_session_timeout = '8s';
-    SET LOCAL plan_cache_mode = force_generic_plan;
-    SET LOCAL enable_seqscan = off;
-    SET LOCAL enable_bitmapscan = off;
-    SET LOCAL enable_hashjoin = off;
-    SET LOCAL enable_mergejoin = off;
-    SET LOCAL jit = off";
-const BEGIN_SNAPSHOT: &str =
-    "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL idle_in_transaction_session_timeout = '8s'";
+pub(super) const BEGIN: &str = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '8s'";
+const BEGIN_SNAPSHOT: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
+    SET LOCAL idle_in_transaction_session_timeout = '8s'";
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 /// Covers getting a connection, and one wait for the lock.
@@ -31,7 +20,7 @@ const FROZEN_AFTER_SECONDS: f64 = 4.0;
 
 impl Store {
     /// Returns `None` if there is no such group.
-    pub async fn lock_group(&self, id: GroupId) -> Result<Option<LockedGroup>> {
+    pub async fn lock_group(&self, id: GroupId) -> Result<Option<GroupTransaction>> {
         let deadline = Instant::now() + LOCK_TIMEOUT;
         loop {
             match self.try_to_lock(id).within(TRY_TIMEOUT).await {
@@ -43,7 +32,7 @@ impl Store {
         }
     }
 
-    async fn try_to_lock(&self, id: GroupId) -> Result<Option<LockedGroup>> {
+    async fn try_to_lock(&self, id: GroupId) -> Result<Option<GroupTransaction>> {
         let mut transaction = self.writers.begin_with(BEGIN).await?;
         let row = sqlx::query!(
             r#"-- Materialized, so that the clock is read after any wait for the lock.
@@ -52,11 +41,10 @@ impl Store {
             id.0
         );
         let row = row.fetch_optional(&mut *transaction).await?;
-        Ok(row.map(|row| LockedGroup {
+        Ok(row.map(|row| GroupTransaction {
             transaction,
             id,
-            revision: row.revision,
-            served_at: row.served_at,
+            revision: Revision { number: row.revision, served_at: row.served_at },
             now: row.now,
         }))
     }
@@ -77,16 +65,16 @@ impl Store {
     }
 
     /// A group's live state and its revision, without the lock.
-    pub async fn peek_at_group(&self, id: GroupId) -> Result<Option<(Records, i64)>> {
+    pub async fn peek_at_group(&self, id: GroupId) -> Result<Option<(Records, Revision)>> {
         let mut transaction = self.writers.begin_with(BEGIN_SNAPSHOT).in_time().await?;
         let row = sqlx::query!(
             r#"SELECT revision, served_at, slackwater_now() AS "now!" FROM groups WHERE id = $1"#,
             id.0
         );
         let Some(row) = row.fetch_optional(&mut *transaction).in_time().await? else { return Ok(None) };
-        let mut snapshot =
-            LockedGroup { transaction, id, revision: row.revision, served_at: row.served_at, now: row.now };
+        let revision = Revision { number: row.revision, served_at: row.served_at };
+        let mut snapshot = GroupTransaction { transaction, id, revision, now: row.now };
         let records = snapshot.load().await?;
-        snapshot.release().await.map(|()| Some((records, row.revision)))
+        snapshot.release().await.map(|()| Some((records, revision)))
     }
 }

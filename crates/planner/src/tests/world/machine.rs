@@ -5,7 +5,8 @@ use std::{
     hash::{DefaultHasher, Hash, Hasher},
 };
 
-use slackwater_model::{records::Location, *};
+use slackwater_model::*;
+use slackwater_records::{Location, TaskKey};
 
 use crate::{Orders, Receipt, Start};
 
@@ -22,6 +23,9 @@ pub struct Machine {
     /// Files that went without the server's order.
     pub vanished: BTreeSet<(String, u32)>,
     pub running: BTreeMap<AttemptId, Start>,
+    /// Those that run on although they were cancelled.
+    cancelled: BTreeSet<AttemptId>,
+    queued: Vec<Start>,
     pub to_copy: Vec<Location>,
     /// Its news, and the number of its last sync.
     pub news: SyncRequest,
@@ -36,6 +40,8 @@ impl Machine {
             disk: Vec::new(),
             vanished: BTreeSet::new(),
             running: BTreeMap::new(),
+            cancelled: BTreeSet::new(),
+            queued: Vec::new(),
             to_copy: Vec::new(),
             news: SyncRequest::default(),
             owes_inventory: true,
@@ -49,11 +55,18 @@ impl Machine {
         }
     }
 
+    pub fn pass_slot_on(&mut self, ended: AttemptId, task: TaskKey) {
+        let heir = self.queued.iter().position(|it| (it.task.job, it.task.stage) == (task.job, task.stage));
+        let heir = heir.filter(|_| !self.cancelled.contains(&ended)).map(|at| self.queued.remove(at));
+        self.running.extend(heir.map(|heir| (heir.attempt, heir)));
+    }
+
     pub fn snapshot(&mut self) -> SyncRequest {
         self.news.seq += 1;
         let (running, inventory) =
             (self.running.keys().copied().collect(), self.owes_inventory.then(|| self.disk.clone()));
-        self.sent.push(SyncRequest { running, inventory, ..self.news.clone() });
+        let queued = self.queued.iter().map(|start| start.attempt).collect();
+        self.sent.push(SyncRequest { running, queued, inventory, ..self.news.clone() });
         self.sent[self.sent.len() - 1].clone()
     }
 
@@ -66,6 +79,11 @@ impl Machine {
         };
         self.owes_inventory = orders.send_inventory || receipt.wants_inventory;
         self.running.extend(orders.start.into_iter().map(|start| (start.attempt, start)));
+        self.queued.extend(orders.ahead);
+        let leaving = Vec::from_iter(orders.recall.iter().chain(&orders.cancel).chain(self.running.keys()));
+        self.queued.retain(|start| !leaving.contains(&&start.attempt));
+        self.news.returned = orders.recall;
+        self.cancelled.extend(&orders.cancel);
         // The others finish before the order reaches them, and leave output that does not count.
         self.running.retain(|attempt, _| !orders.cancel.contains(attempt) || attempt.0.as_u128() % 2 == 0);
         for copy in orders.delete.into_iter().chain(receipt.strays) {

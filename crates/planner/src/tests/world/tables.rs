@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use slackwater_model::{records::*, *};
+use slackwater_model::*;
+use slackwater_records::*;
 
 use super::checksum;
 
@@ -15,13 +16,16 @@ pub struct Tables {
     tasks: BTreeMap<TaskKey, TaskRecord>,
     pub datasets: BTreeMap<DatasetId, DatasetRecord>,
     pub copies: BTreeMap<CopyKey, CopyRecord>,
-    pub released_partitions: BTreeMap<PartitionKey, PartitionRelease>,
+    pub released_partitions: BTreeMap<PartitionKey, ReleasedRun>,
     pub holds: BTreeMap<HoldId, HoldRecord>,
+    pub objects: BTreeMap<ObjectId, ObjectRecord>,
+    pub pieces: BTreeMap<PartitionKey, Piece>,
     pub succeeded: BTreeMap<AttemptId, TaskKey>,
     pub events: Vec<NewEvent>,
+    pub metrics: Vec<MetricEvent>,
 }
 
-fn apply<K: Ord + Clone, V: Clone>(table: &mut BTreeMap<K, V>, changes: &BTreeMap<K, Option<V>>) {
+fn apply<K: Ord + Clone, V: Clone>(table: &mut BTreeMap<K, V>, changes: &[(K, Option<V>)]) {
     for (key, row) in changes {
         table.remove(key);
         table.extend(row.clone().map(|row| (key.clone(), row)));
@@ -41,8 +45,11 @@ impl Tables {
             copies: BTreeMap::new(),
             released_partitions: BTreeMap::new(),
             holds: BTreeMap::new(),
+            objects: BTreeMap::new(),
+            pieces: BTreeMap::new(),
             succeeded: BTreeMap::new(),
             events: Vec::new(),
+            metrics: Vec::new(),
         }
     }
 
@@ -52,14 +59,23 @@ impl Tables {
             assert!(executor.usage.running <= executor.slots);
             assert!(executor.state.is_serving() || executor.usage == Usage::default());
             assert_eq!(executor.state == ExecutorState::Draining, executor.drain_cause.is_some());
-            self.executors.insert(executor.id, executor.clone());
+            let row = match changes.is_only_activity {
+                true => self.executors[&executor.id].clone().with_activity_of(executor),
+                false => executor.clone(),
+            };
+            self.executors.insert(executor.id, row);
         }
         for job in &changes.jobs {
             assert_eq!(job.state == JobState::Failed, job.error.is_some());
             self.jobs.insert(job.id, job.clone());
         }
-        self.stages
-            .extend(changes.new_stages.iter().map(|stage| ((stage.job, stage.position), stage.clone())));
+        self.stages.extend(
+            changes
+                .new_stages
+                .iter()
+                .chain(&changes.redefined_stages)
+                .map(|stage| ((stage.job, stage.position), stage.clone())),
+        );
         for (job, position, progress) in &changes.stages {
             self.stages.get_mut(&(*job, *position)).unwrap().progress = *progress;
         }
@@ -72,7 +88,7 @@ impl Tables {
             assert!(!self.attempts.values().any(|open| open.task == attempt.task));
             self.attempts.insert(attempt.id, *attempt);
         }
-        for attempt in &changes.recharged {
+        for attempt in &changes.postponed {
             self.attempts.entry(attempt.id).and_modify(|open| open.charged_from = attempt.charged_from);
         }
         for dataset in &changes.datasets {
@@ -84,7 +100,16 @@ impl Tables {
         apply(&mut self.copies, &changes.copies);
         apply(&mut self.released_partitions, &changes.released_partitions);
         apply(&mut self.holds, &changes.holds);
+        apply(&mut self.objects, &changes.objects);
+        apply(&mut self.pieces, &changes.pieces);
         self.events.extend(changes.events.iter().cloned());
+        self.metrics.extend(changes.metrics.iter().cloned());
+        for (key, task) in &self.tasks {
+            if let TaskRecord::SentAhead(sent) = task {
+                assert!(self.jobs[&key.job].finished_at.is_none());
+                assert!(self.executors[&sent.executor].state.is_serving());
+            }
+        }
     }
 
     pub fn load(&self) -> Records {
@@ -101,6 +126,8 @@ impl Tables {
             copies: self.copies.clone().into_iter().collect(),
             released_partitions: self.released_partitions.clone().into_iter().collect(),
             holds: self.holds.values().cloned().collect(),
+            objects: self.objects.values().cloned().collect(),
+            pieces: self.pieces.clone().into_iter().collect(),
         }
     }
 
@@ -118,6 +145,14 @@ impl Tables {
         }
     }
 
+    pub fn is_released(&self, dataset: &DatasetId, index: u32) -> bool {
+        self.released_partitions.iter().any(|((own, first), run)| {
+            own == dataset
+                && run.state == PartitionRelease::Done
+                && (*first..first + run.count).contains(&index)
+        })
+    }
+
     /// The copies that readers are sent to.
     pub fn live_copies(&self) -> impl Iterator<Item = (&CopyKey, Content)> {
         let held = self.copies.iter().filter(|(key, copy)| {
@@ -126,12 +161,27 @@ impl Tables {
         held.map(|(key, copy)| (key, copy.content))
     }
 
+    pub fn stored(&self, dataset: &DatasetId, index: u32) -> Option<Piece> {
+        self.pieces.get(&(dataset.clone(), index)).copied().filter(|piece| piece.is_confirmed)
+    }
+
+    /// What is right for such a job is only known once it has succeeded.
+    pub fn may_be_partial(&self, job: JobId) -> bool {
+        self.jobs[&job].name.is_some()
+    }
+
     /// The partitions that a task reads, in order.
     pub fn inputs_of(&self, task: TaskKey) -> Vec<PartitionKey> {
         let inputs = self.stages[&(task.job, task.stage)].definition.inputs.iter().flat_map(|input| {
-            let indexes =
-                if input.mode == InputMode::Each { task.index..task.index + 1 } else { 0..input.total };
-            indexes.map(|index| (input.dataset.clone(), index))
+            let all = 0..self.datasets[&input.dataset].total;
+            let indexes = if input.mode == InputMode::Each { task.index..task.index + 1 } else { all };
+            let is_left_out = move |index: &u32| {
+                let row =
+                    input.stage.and_then(|stage| self.tasks.get(&TaskKey { stage, index: *index, ..task }));
+                let is_given_up = matches!(row, Some(TaskRecord::Failed { .. } | TaskRecord::Skipped { .. }));
+                is_given_up && input.mode == InputMode::All && self.may_be_partial(task.job)
+            };
+            indexes.filter(move |index| !is_left_out(index)).map(|index| (input.dataset.clone(), index))
         });
         inputs.collect()
     }

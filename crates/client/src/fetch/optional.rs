@@ -1,0 +1,65 @@
+//! What only some executors serve. The caller has another way for each, so any failure is just `None`.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use reqwest::RequestBuilder;
+use serde::{Deserialize, Serialize};
+use slackwater_model::{AttemptId, Source, limits};
+
+use super::Fetcher;
+use crate::pieces::take_checked;
+
+/// Beyond any wait that is asked for.
+const TIMEOUT: Duration = Duration::from_secs(3);
+
+/// A running task's log from some offset on.
+#[derive(Debug, Deserialize, Serialize)]
+#[non_exhaustive]
+pub struct LiveLog {
+    /// With a line in place of what is no longer kept.
+    pub text: String,
+    /// The offset of its end.
+    pub next_offset: u64,
+}
+
+impl LiveLog {
+    /// For an executor to answer with.
+    pub fn new(text: String, next_offset: u64) -> Self {
+        Self { text, next_offset }
+    }
+}
+
+impl Fetcher {
+    /// The checked bytes of each of several partitions on the executor at `data_url`.
+    pub async fn read_batch(&self, data_url: &str, sources: &[&Source]) -> Option<Vec<Bytes>> {
+        let copies = Vec::from_iter(sources.iter().map(|source| source.copy()));
+        let request = self.http(data_url).ok()?.post(format!("{data_url}/partitions")).json(&copies);
+        let mut all = small_answer(request.bearer_auth(&sources.first()?.key).timeout(TIMEOUT)).await?;
+        sources.iter().map(|source| take_checked(&mut all, source.bytes, source.sha256)).collect()
+    }
+
+    /// Waits up to `wait` for there to be anything at `offset`.
+    pub async fn live_log(
+        &self,
+        (data_url, key): (&str, &str),
+        attempt: AttemptId,
+        offset: u64,
+        wait: Duration,
+    ) -> Option<LiveLog> {
+        let url = format!("{data_url}/logs/{attempt}?offset={offset}&wait_ms={}", wait.as_millis());
+        let request = self.http(data_url).ok()?.get(url).bearer_auth(key).timeout(wait + TIMEOUT);
+        serde_json::from_slice(&small_answer(request).await?).ok()
+    }
+}
+
+pub(super) async fn small_answer(request: RequestBuilder) -> Option<Bytes> {
+    let (mut response, mut bytes) = (request.send().await.ok()?.error_for_status().ok()?, Vec::new());
+    while let Some(chunk) = response.chunk().await.ok()? {
+        bytes.extend_from_slice(&chunk);
+        if bytes.len() as u64 > limits::BATCH_BYTES {
+            return None;
+        }
+    }
+    Some(bytes.into())
+}

@@ -1,0 +1,236 @@
+//! Which task starts next, and where: on an executor that can take it, has not failed it, and has most of its input.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use slackwater_model::{Duration, ExecutorId, ExecutorState, InputMode, JobId, SyncRequest, limits};
+use slackwater_records::{Capability, ExecutorRecord, FailedOn, TaskKey, Tries};
+
+use super::View;
+use crate::{
+    fleet::Standing,
+    jobs::{ReadyTask, Stage, Turn},
+};
+
+/// Tasks that have lost this many executors no longer share one, so that a task that kills its
+/// executor does not take the same neighbours down with it until they fail too.
+const SUSPECT_AFTER_INTERRUPTIONS: u32 = 3;
+/// On suspicion alone, a task waits this long for a peer while a slot is free.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// So many free executors are compared by the input that they hold, besides those with the task's own partitions.
+const COMPARED: usize = 100;
+
+/// In order of preference: by standing, and then the oldest first, so that the surplus goes idle.
+type Offer = (Standing, ExecutorId);
+
+/// The executors that can be told to start something in this transaction.
+pub struct Offers {
+    free: BTreeMap<Offer, Room>,
+    /// Executors in good standing, free or not: enough that one has not failed any given task.
+    trusted: Vec<ExecutorId>,
+    /// By job and stage, the attempts that run on executors that are not.
+    running_in_doubt: BTreeMap<(JobId, u32), u32>,
+    has_sound_holder: bool,
+    /// A job that has started a task only moves down the queue, so those above this one need no second look.
+    passed_over: Option<(Turn, JobId)>,
+    /// Those of them that no executor of the group can run, each with why.
+    pub unfit: Vec<(JobId, String)>,
+}
+
+struct Room {
+    slots: usize,
+    /// Of its next answer.
+    bytes: usize,
+}
+
+pub struct Placement {
+    pub task: TaskKey,
+    pub ready: ReadyTask,
+    pub executor: ExecutorId,
+}
+
+impl View<'_> {
+    /// `None` if nothing could start.
+    pub fn offers<'s>(
+        self,
+        listening: impl Iterator<Item = (ExecutorId, &'s SyncRequest)>,
+    ) -> Option<Offers> {
+        if self.group.settings.paused || self.jobs.runnable() == 0 {
+            return None;
+        }
+        let free = listening.filter_map(|(id, sync)| {
+            let executor =
+                self.fleet.get(id).filter(|it| it.state == ExecutorState::Active && it.seq == sync.seq)?;
+            let attempts = self.jobs.attempts_on(id);
+            // A cancelled attempt has its slot until its process is dead.
+            let dying = sync.running.iter().filter(|attempt| !attempts.contains_key(attempt)).count();
+            let slots = (executor.slots as usize).saturating_sub(attempts.len() + dying);
+            let standing = self.standing(executor);
+            (slots > 0 && standing != Standing::SetAside)
+                .then_some(((standing, id), Room { slots, bytes: limits::ANSWER_BYTES }))
+        });
+        let free: BTreeMap<_, _> = free.collect();
+        if free.is_empty() {
+            return None;
+        }
+
+        let mut running_in_doubt = BTreeMap::new();
+        if free.keys().any(|(_, id)| self.fleet[*id].health.failures.is_some()) {
+            let in_doubt = self.fleet.iter().filter(|executor| executor.health.failures.is_some());
+            for attempt in in_doubt.flat_map(|executor| self.jobs.attempts_on(executor.id).values()) {
+                *running_in_doubt.entry((attempt.task.job, attempt.task.stage)).or_default() += 1;
+            }
+        }
+        let trusted = self.trusted_executors().take(FailedOn::REMEMBERED + 1).collect();
+        Some(Offers {
+            free,
+            trusted,
+            running_in_doubt,
+            has_sound_holder: self.fleet.has_sound_holder(),
+            passed_over: None,
+            unfit: Vec::new(),
+        })
+    }
+
+    /// Uses up a slot of `offers`. The attempt must be opened before this is asked again.
+    pub fn next_placement(self, offers: &mut Offers) -> Option<Placement> {
+        while !offers.free.is_empty() {
+            let can_take_output = offers.free.keys().any(|(_, id)| self.takes_output(*id, offers));
+            let turn @ (_, job) = self.jobs.next_turn(offers.passed_over.as_ref(), can_take_output)?;
+            let placed = self.jobs.job(job).ready_stages().find_map(|(position, stage)| {
+                stage.ready_tasks().find_map(|ready| {
+                    let task = TaskKey { job, stage: position, index: ready.index };
+                    Some((task, ready, self.place(task, ready, offers)?))
+                })
+            });
+            match placed {
+                Some((task, ready, offer)) => {
+                    self.take_offer(offers, task, offer);
+                    return Some(Placement { task, ready, executor: offer.1 });
+                }
+                None => {
+                    offers.passed_over = Some(turn);
+                    offers.unfit.extend(self.why_unfit(job).map(|error| (job, error)));
+                }
+            }
+        }
+        None
+    }
+
+    /// Executors that are too old would only keep the group from launching others.
+    fn why_unfit(self, job: JobId) -> Option<String> {
+        let stages = self.jobs.job(job).ready_stages().filter(|(_, stage)| stage.ready_count() > 0);
+        stages.map(|(_, stage)| stage.definition()).find_map(|definition| {
+            let is_met = |need: &Capability| {
+                let may_meet = |it: &ExecutorRecord| match it.state {
+                    ExecutorState::Booting => true,
+                    state => state == ExecutorState::Active && it.can(*need),
+                };
+                self.fleet.iter().any(may_meet)
+            };
+            let (need, name) = (definition.needs().find(|need| !is_met(need))?, &definition.name);
+            Some(format!(
+                "stage {name} needs the capability `{need}`, which no executor has; upgrade them, and retry"
+            ))
+        })
+    }
+
+    fn take_offer(self, offers: &mut Offers, task: TaskKey, offer @ (standing, id): Offer) {
+        let Some(room) = offers.free.get_mut(&offer) else { return };
+        room.slots -= 1;
+        room.bytes = room.bytes.saturating_sub(self.jobs.stage(task).definition().task_bytes);
+        if room.slots == 0 || room.bytes == 0 || standing == Standing::OnTrial {
+            offers.free.remove(&offer);
+        }
+        if self.fleet[id].health.failures.is_some() {
+            *offers.running_in_doubt.entry((task.job, task.stage)).or_default() += 1;
+        }
+    }
+
+    fn place(
+        self,
+        task: TaskKey,
+        ReadyTask { tries, due_at, .. }: ReadyTask,
+        offers: &Offers,
+    ) -> Option<Offer> {
+        let (stage, now) = (self.jobs.stage(task), self.group.now);
+        let in_doubt = offers.running_in_doubt.get(&(task.job, task.stage)).copied().unwrap_or(0);
+        let runs_elsewhere = stage.progress().running > in_doubt;
+        let is_suspect = |tries: Tries| tries.interruptions >= SUSPECT_AFTER_INTERRUPTIONS;
+        let can_take = |id| {
+            (stage.output().is_none() || self.takes_output(id, offers))
+                && stage.definition().needs().all(|need| self.fleet[id].can(need))
+        };
+        let fits = |&(standing, id): &Offer| {
+            let is_held_back = match (standing, &self.fleet[id].health.failures) {
+                (Standing::OnTrial, _) => !tries.failed_on.is_empty() && !offers.trusted.is_empty(),
+                // Where nobody does better, the tasks are the likely cause.
+                (Standing::Doubted, Some(failures)) => {
+                    let has_better_peer = runs_elsewhere || now < failures.since + PATIENCE;
+                    now < failures.next_trial_at && !offers.trusted.is_empty() && has_better_peer
+                }
+                _ => false,
+            };
+            let has_rival =
+                is_suspect(tries) && self.jobs.attempts_on(id).values().any(|other| is_suspect(other.tries));
+            !is_held_back && !has_rival && can_take(id)
+        };
+
+        let is_new = |(_, id): &Offer| !tries.failed_on.contains(*id);
+        self.best_offer(stage, task.index, offers, |offer| is_new(offer) && fits(offer)).or_else(|| {
+            let has_peer = offers.trusted.iter().any(|id| !tries.failed_on.contains(*id) && can_take(*id));
+            let is_last_try = tries.failures > 0 && tries.failures + 1 == stage.definition().max_attempts;
+            let is_worth_waiting = tries.failed_on.must_move
+                || now < due_at.unwrap_or(now) + PATIENCE
+                || (is_last_try && runs_elsewhere);
+            if tries.failed_on.is_empty() || (has_peer && is_worth_waiting) {
+                return None;
+            }
+            // The one that failed it longest ago.
+            let offered =
+                tries.failed_on.iter().filter_map(|id| Some((self.standing(self.fleet.get(id)?), id)));
+            offered.filter(|offer| offers.free.contains_key(offer) && fits(offer)).last()
+        })
+    }
+
+    fn best_offer(
+        self,
+        stage: &Stage,
+        index: u32,
+        offers: &Offers,
+        fits: impl Fn(&Offer) -> bool,
+    ) -> Option<Offer> {
+        let mut fitting = offers.free.keys().copied().filter(&fits);
+        if stage.inputs().is_empty() {
+            return fitting.next();
+        }
+        let own_partitions = stage.inputs().iter().filter(|input| input.mode == InputMode::Each);
+        let holders = own_partitions
+            .filter_map(|input| self.catalog.get(&input.dataset))
+            .flat_map(|dataset| dataset.holders(index))
+            .map(|id| (self.standing(&self.fleet[*id]), *id))
+            .filter(|offer| offers.free.contains_key(offer) && fits(offer));
+        let rank = |&(standing, id): &Offer| (standing, Reverse(self.input_held(stage, index, id)), id);
+        fitting.take(COMPARED).chain(holders).min_by_key(rank)
+    }
+
+    /// How much of a task's input an executor holds. Each partition counts, even an empty one.
+    fn input_held(self, stage: &Stage, index: u32, executor: ExecutorId) -> u64 {
+        let held = stage.inputs().iter().filter_map(|input| {
+            let holding = self.catalog.disk(executor).holdings().get(&input.dataset)?;
+            match input.mode {
+                InputMode::All => Some(holding.bytes + holding.indexes.len() as u64),
+                InputMode::Each if holding.indexes.contains(&index) => {
+                    Some(self.catalog[&input.dataset].partition(index)?.content.bytes + 1)
+                }
+                _ => None,
+            }
+        });
+        held.sum()
+    }
+
+    fn takes_output(self, id: ExecutorId, offers: &Offers) -> bool {
+        let executor = &self.fleet[id];
+        !(self.is_short_of_disk(executor)
+            || (offers.has_sound_holder && self.must_await_data_check(executor)))
+    }
+}

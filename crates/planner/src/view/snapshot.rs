@@ -1,0 +1,112 @@
+//! The group in figures: for the scaling plan, and for its history.
+
+use slackwater_model::{ExecutorState, OnIdle, Origin};
+use slackwater_records::{DrainCause, ExecutorRecord, Levels, StoreOperation};
+
+use super::View;
+use crate::scaling::{Drain, ExecutorView, Snapshot, StoreView};
+
+impl<'a> View<'a> {
+    pub fn snapshot(self) -> Snapshot {
+        let (settings, runnable, has_sound_holder) =
+            (&self.group.settings, self.jobs.runnable(), self.fleet.has_sound_holder());
+        let (backlog, paused_backlog) = if settings.paused { (0, runnable) } else { (runnable, 0) };
+        let unmet_demand = self.unmet_demand();
+        Snapshot {
+            unmet_demand: if settings.paused { 0 } else { unmet_demand },
+            is_demand_stale: self.group.record.memory.demand.as_ref().is_some_and(|demand| demand.is_stale),
+            executors: self
+                .in_service()
+                .map(|executor| self.executor_view(executor, has_sound_holder))
+                .collect(),
+            backlog,
+            paused_backlog,
+            is_paused: settings.paused,
+            moves_idle_data: settings.data.on_idle == OnIdle::HandOff,
+            store: settings.data.store.map(|name| StoreView {
+                name,
+                speed: self.group.store_speed(),
+                fails: self.group.store_failure(StoreOperation::Write).is_some(),
+            }),
+            has_stages_to_come: !settings.paused && self.jobs.has_stages_to_come(),
+        }
+    }
+
+    /// A drain that needs a peer wants a slot for it.
+    fn unmet_demand(self) -> u64 {
+        let demand = self.group.record.memory.demand.as_ref().filter(|demand| !demand.is_stale);
+        let in_use = self.in_service().map(|executor| u64::from(executor.own_busy_slots())).sum();
+        let needs_peer = |executor: &ExecutorRecord| {
+            executor.drain_cause.is_some_and(|cause| cause != DrainCause::Idle)
+                && executor.own_work.as_ref().is_some_and(|work| work.needs_peer)
+        };
+        let unmet = demand.map_or(0, |demand| u64::from(demand.observation.slots).saturating_sub(in_use));
+        unmet.max(self.in_service().any(needs_peer).into())
+    }
+
+    pub fn levels(self) -> Levels {
+        let mut levels = Levels { backlog: self.group.record.backlog, ..Levels::default() };
+        for executor in self.in_service() {
+            levels.capacity += u64::from(executor.slots);
+            levels.busy += u64::from(self.busy_slots(executor));
+            levels.bytes += self.catalog.disk(executor.id).bytes();
+        }
+        levels
+    }
+
+    pub fn copies_on_draining_executors(self) -> usize {
+        let draining = self.fleet.iter().filter(|executor| executor.state == ExecutorState::Draining);
+        draining.map(|executor| self.catalog.disk(executor.id).copies()).sum()
+    }
+
+    pub(super) fn busy_slots(self, executor: &ExecutorRecord) -> u32 {
+        self.jobs.attempts_on(executor.id).len() as u32 + executor.own_busy_slots()
+    }
+
+    fn in_service(self) -> impl Iterator<Item = &'a ExecutorRecord> {
+        self.fleet.iter().filter(|executor| executor.gone_reason.is_none())
+    }
+
+    fn executor_view(self, record: &ExecutorRecord, has_sound_holder: bool) -> ExecutorView {
+        let disk = self.catalog.disk(record.id);
+        // The target of a hand-off counts as holding it already.
+        let (mut live_partitions, mut live_bytes) =
+            (disk.unstored().0 + disk.incoming().len(), disk.unstored().1 + disk.incoming_bytes());
+        for (_, released) in disk.holdings_among(self.catalog.releasing()) {
+            live_partitions -= released.indexes.len();
+            live_bytes -= released.bytes;
+        }
+        let (mut last_copies, mut unplaced_bytes) = (0, None);
+        if record.state == ExecutorState::Draining {
+            for copy in self.last_copies(record.id, |holder| self.is_active(holder)) {
+                last_copies += 1;
+                if record.data_url.is_some() && copy.is_unplaced() {
+                    *unplaced_bytes.get_or_insert(0) += copy.content.bytes;
+                }
+            }
+        }
+        let may_store =
+            self.group.settings.data.store.is_some() && self.jobs.attempts_on(record.id).is_empty();
+        let problem = record.health.problem().filter(|_| record.health.keeps_failing() || has_sound_holder);
+        ExecutorView {
+            id: record.id,
+            state: record.state,
+            origin: if record.is_external() { Origin::External } else { Origin::Launched },
+            slots: record.slots,
+            running: self.busy_slots(record),
+            own_work: record.own_work.clone(),
+            last_busy_at: record.last_busy_at.unwrap_or(self.group.now),
+            drain: record.drain_cause.map(|cause| Drain { cause, deadline: record.deadline }),
+            is_outdated: record.launcher_version != self.group.record.launcher_version,
+            is_short_of_disk: self.is_short_of_disk(record),
+            set_aside_since: problem.map(|(_, since)| since),
+            live_partitions: live_partitions as u64,
+            live_bytes,
+            data_expires_at: may_store.then(|| self.unstored_expires_at(record.id)).flatten(),
+            last_copies,
+            unplaced_bytes,
+            serves_data: record.data_url.is_some(),
+            room_bytes: self.room(record, has_sound_holder),
+        }
+    }
+}

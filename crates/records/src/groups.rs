@@ -1,0 +1,101 @@
+//! A group's own row.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Demand, HostId, Meter, Queue, StoreFailure};
+use slackwater_model::*;
+
+/// Names a group's row. Unlike its name, it is not used again after a deletion.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "sqlx", derive(sqlx::Type), sqlx(transparent))]
+pub struct GroupId(pub i64);
+
+impl fmt::Display for GroupId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GroupRecord {
+    pub id: GroupId,
+    pub name: String,
+    pub spec: GroupSpec,
+    /// Grows with every change of the spec.
+    pub version: i64,
+    /// Grows with every change of the launcher or of the slots per executor; an executor launched under a lower one is outdated.
+    pub launcher_version: i64,
+    pub deleted_at: Option<Time>,
+    /// When a transaction last changed the group; with `next_round_at` it reveals an outage.
+    pub served_at: Time,
+    /// The server that last wrote it, which keeps that place while it goes on writing, and when it last did.
+    pub writer: Option<(HostId, Time)>,
+    pub next_round_at: Time,
+    pub last_round_at: Option<Time>,
+    pub memory: KeeperMemory,
+    pub meter: Meter,
+    pub backlog: u64,
+    pub waiting_since: Option<Time>,
+    pub explanation: String,
+}
+
+impl GroupRecord {
+    pub fn new(id: GroupId, name: &str, spec: GroupSpec, now: Time) -> Self {
+        Self {
+            id,
+            name: name.to_owned(),
+            spec,
+            version: 1,
+            launcher_version: 1,
+            deleted_at: None,
+            served_at: now,
+            writer: None,
+            next_round_at: now,
+            last_round_at: None,
+            memory: KeeperMemory::default(),
+            meter: Meter::default(),
+            backlog: 0,
+            waiting_since: None,
+            explanation: String::new(),
+        }
+    }
+}
+
+/// What the scale keeper carries from round to round.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct KeeperMemory {
+    pub demand_since: Option<Time>,
+    pub next_launch_at: Option<Time>,
+    /// How often the ramp's step has doubled.
+    pub doublings: u32,
+    pub last_scale_down_at: Option<Time>,
+    pub launch_failure: Option<LaunchFailure>,
+    /// The failure that the last registration ended. The count goes on if that executor then dies at once.
+    pub ended_launch_failure: Option<LaunchFailure>,
+    /// The maximum was lowered, and capacity may still be above it.
+    pub must_fit_maximum: bool,
+    /// The group has nothing at all, and so needs no round until a request comes.
+    pub is_resting: bool,
+    /// After the clock was set back, ids go on from this time, so that they still sort by age.
+    pub newest_id_at: Option<Time>,
+    pub store_failure: Option<StoreFailure>,
+    /// In bytes a second, as recent uploads went.
+    pub store_speed: Option<u64>,
+    pub demand: Option<Demand>,
+    // The rest is what the last round found, for readers.
+    pub queue: Queue,
+    /// Every executor is.
+    pub is_short_of_disk: bool,
+    /// It wants more slots, and only waits for the policy's timer.
+    pub is_launch_timed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LaunchFailure {
+    pub error: String,
+    pub in_a_row: u32,
+    pub retry_at: Time,
+}
