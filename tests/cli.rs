@@ -10,6 +10,7 @@ mod mending;
 mod operating;
 mod run;
 mod run_flags;
+mod shapes;
 mod simulate;
 mod stores;
 mod streams;

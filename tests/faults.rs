@@ -38,13 +38,13 @@ async fn run(seed: u64, length: Duration, store: TestStore) -> (usize, u64) {
     };
     let jobs: Vec<_> = jobs.into_iter().flatten().collect();
     let tasks = verdict::check(&cluster, &jobs).await;
-    let [ahead, open, stored] = verdict::coverage(&cluster).await;
-    assert!(
-        ahead > 0 && open > 0 && stored > 0,
-        "seed {seed} is too tame: {ahead} sent ahead, {open} open stages, {stored} objects"
+    let counts @ [ahead, open, stored, pooled, shuffles] = verdict::coverage(&cluster).await;
+    let coverage = format!(
+        "{ahead} sent ahead, {open} open stages, {stored} objects from executors, {pooled} executors of the pool, {shuffles} shuffles"
     );
+    assert!(!counts.contains(&0), "seed {seed} is too tame: {coverage}");
     println!(
-        "seed {seed} passed: {} faults, {} jobs, {open} open stages, {tasks} tasks, {ahead} sent ahead, {stored} objects from executors; {faults:?}",
+        "seed {seed} passed: {} faults, {} jobs, {tasks} tasks, {coverage}; {faults:?}",
         faults.values().sum::<usize>(),
         jobs.len()
     );

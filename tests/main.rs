@@ -20,4 +20,5 @@ mod manual;
 mod resilience;
 mod scaling;
 mod serve;
+mod shapes;
 mod stores;

@@ -17,6 +17,7 @@ from ._errors import (
     WorkerError,
 )
 from ._executor import Executor
+from ._groups import Groups
 from ._parcels import Shared
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "CallTimeout",
     "Dataset",
     "Executor",
+    "Groups",
     "RemoteError",
     "RemoteTraceback",
     "ServerError",

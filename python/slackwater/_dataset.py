@@ -12,6 +12,7 @@ from urllib.parse import quote
 from . import _jobs
 from ._connection import as_duration
 from ._errors import ServerError, SlackwaterError
+from ._groups import Groups
 from ._jobs import Job
 from ._progress import Progress
 from ._session import Session
@@ -19,11 +20,14 @@ from ._session import Session
 if TYPE_CHECKING:
     from ._executor import Executor
 
+K = TypeVar("K")
 T = TypeVar("T")
 U = TypeVar("U")
 
 LONGEST_POLL_SECONDS = 0.25
 WARN_AFTER_SECONDS = 10
+PARTS_PER_SLOT = 4
+MOST_DEFAULT_PARTS = 1000
 
 
 class Dataset(Generic[T]):
@@ -89,11 +93,30 @@ class Dataset(Generic[T]):
         finally:
             result.release()
 
+    def group_by(self, key: Callable[[Any], K], *, flatten: bool = False, parts: int | None = None) -> Groups[K, list[Any]]:
+        """Brings the values together that have the same `key(value)`, and returns once that is done.
+
+        Args:
+            key: Gives a string, bytes, a number, a date, `None`, or a tuple of those.
+            flatten: Each value is an iterable, and its elements are grouped.
+            parts: Into how many tasks the groups are divided. Each must fit the memory of a worker.
+        """
+        self._check_usable()
+        if len(self) == 0:
+            return Groups(self._pool.dataset(list, []))
+        session = self._session
+        parts = min(len(self), PARTS_PER_SLOT * session.slots, MOST_DEFAULT_PARTS) if parts is None else parts
+        parcel = session.parcels.of_function(key, is_for_many=True)
+        split = session.stage({"split": parcel.text, "flatten": flatten, "parts": parts}, {"dataset": self.id, "mode": "each"})
+        gather = session.stage({"gather": True}, {"stage": "split", "mode": "part"})
+        job = session.start_job("stop", split | {"name": "split", "parts": parts}, gather)
+        return Groups(_complete(self._pool, job, lambda: [parcel]))
+
     def _derive(self, step: str, function: Callable[..., Any], mode: str) -> Dataset[Any]:
         self._check_usable()
         parcel = self._session.parcels.of_function(function, is_for_many=mode == "each")
-        job = self._session.start_job("stop", {step: parcel.text}, {"dataset": self.id, "mode": mode})
-        return _complete(self._pool, job, lambda: [parcel])
+        stage = self._session.stage({step: parcel.text}, {"dataset": self.id, "mode": mode})
+        return _complete(self._pool, self._session.start_job("stop", stage), lambda: [parcel])
 
     def keep(self, ttl: float | timedelta | str) -> str:
         """Lets it outlive this program: for so many seconds, or for `"2h"` or `"never"`. Returns its id."""

@@ -5,7 +5,7 @@ import concurrent.futures
 import os
 import sys
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import TracebackType
 from typing import Any, Literal, NoReturn, ParamSpec, TypeVar
 
@@ -41,6 +41,7 @@ class Executor(concurrent.futures.Executor):
         progress: Whether to count the finished calls on standard error.
         command: What starts a worker. It must end in running `python -m slackwater_worker`.
         lease: The seconds for which its jobs and data stay once this program no longer renews them.
+        resources: What each call needs, such as `{"slots": 4, "memory": "8GiB", "gpu": 1}`.
     """
 
     def __init__(
@@ -57,6 +58,7 @@ class Executor(concurrent.futures.Executor):
         *,
         command: Sequence[str] | None = None,
         lease: float = 120,
+        resources: Mapping[str, int | str] | None = None,
     ) -> None:
         if not isinstance(url, str | None):
             raise TypeError(
@@ -75,7 +77,7 @@ class Executor(concurrent.futures.Executor):
             if value is not None and not least <= value <= most:
                 raise ValueError(f"{name} must be from {least} to {most}")
         settings = Settings(
-            max_workers, initializer, tuple(initargs), int(retries), timeout, progress, command, lease
+            max_workers, initializer, tuple(initargs), int(retries), timeout, progress, command, lease, dict(resources or {})
         )
         self._session = Session(url, token, group, settings)
         calls = self._calls = Calls(self._session)

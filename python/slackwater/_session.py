@@ -4,7 +4,7 @@ import os
 import socket
 import sys
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,6 +33,11 @@ class Settings:
     progress: bool
     command: Sequence[str] | None
     lease: float
+    resources: dict[str, int | str]
+
+
+def _pools(group: Any) -> list[Any]:
+    return [group["effective"], *group["effective"].get("pools", [])]
 
 
 class Session:
@@ -66,7 +71,7 @@ class Session:
         self._initializer = settings.initializer and self.parcels.of_function(
             (settings.initializer, settings.initargs), is_for_many=True
         )
-        is_here = self.connection.is_local and group["spec"]["launcher"]["kind"] == "local"
+        is_here = self.connection.is_local and all(pool["launcher"]["kind"] == "local" for pool in _pools(group))
         is_own_python = is_here and not settings.command
         self._stage: dict[str, Any] = {
             "name": _jobs.STAGE,
@@ -90,21 +95,25 @@ class Session:
             self._stage["env"] |= {name: os.environ[name] for name in names if name in os.environ}
         if settings.timeout:
             self._stage["timeout"] = as_duration(settings.timeout)
+        if settings.resources:
+            self._stage["resources"] = settings.resources
 
     def note_size(self, group: Any = None) -> None:
         """Sets `slots`, which is how many calls could run at a time."""
         group = group or self.connection.json("GET", f"/groups/{self._group}")
-        allocation = group["effective"]["dynamic_allocation"]
+        allocations = (pool["dynamic_allocation"] for pool in _pools(group))
         slots = self.connection.json("GET", f"/groups/{self._group}/status")["slots"]
-        most = allocation["max_parallelism"] if allocation["enabled"] else 0
+        most = max(allocation["max_parallelism"] if allocation["enabled"] else 0 for allocation in allocations)
         self.slots: int = self.settings.max_workers or max(most, slots["active"], 1)
 
-    def start_job(self, on_failure: str, payload: dict[str, str] | None = None, source: object = None) -> Job:
-        """Its stage is open, unless it reads a `source`."""
-        stage = {**self._stage, "payload": self._stage["payload"] | (payload or {})}
+    def stage(self, payload: Mapping[str, object], source: object = None) -> dict[str, Any]:
+        """It is open, unless it reads a `source`."""
+        stage = {**self._stage, "payload": {**self._stage["payload"], **payload}}
         stage |= {"inputs": [source]} if source else {"open": True, "open_timeout": "3650d"}
-        if self._is_here:
-            stage["cwd"] = os.getcwd()
+        return stage | {"cwd": os.getcwd()} if self._is_here else stage
+
+    def start_job(self, on_failure: str, *stages: dict[str, Any]) -> Job:
+        """Without `stages` it has an open one for calls."""
         name = f"python {Path(sys.argv[0]).name if sys.argv else ''}"[:60]
         spec = {
             "group": self._group,
@@ -112,7 +121,7 @@ class Session:
             "max_running": self.settings.max_workers,
             "on_failure": on_failure,
             "result_ttl": self.leases.duration,
-            "stages": [self.leases.stage(), stage],
+            "stages": [self.leases.stage(), *(stages or [self.stage({})])],
         }
         try:
             job = self.connection.json("POST", "/jobs", spec, headers={"Idempotency-Key": uuid.uuid4().hex})

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from . import wire
+from . import groups, wire
 from .channel import Channel
 
 KEPT_VALUES = 256
@@ -43,6 +43,10 @@ class Worker:
             # A call may have forked, and only one of the two may answer.
             if os.getpid() != own_id:
                 os._exit(0)
+            if "split" in task["payload"] and output[0].startswith(wire.ERROR):
+                # Its readers see only its parts, and must not take the groups for whole.
+                for part in range(task["payload"]["parts"]):
+                    groups.write_part(task["outputs"], part, output[0])
             for stream in (sys.__stdout__, sys.__stderr__):
                 if stream and not stream.closed:
                     stream.flush()
@@ -90,7 +94,12 @@ class Worker:
         self._is_set_up = True
 
     def _call(self, task: dict[str, Any], settings: dict[str, Any]) -> Any:
-        values = map(self._read_input, task["inputs"])
+        if "gather" in settings:
+            return groups.gather(map(self._unpack, groups.read_part(task["inputs"][0])))
+        values = (self._unpack(Path(path).read_bytes()) for path in task["inputs"])
+        if "split" in settings:
+            records = next(values) if settings["flatten"] else values
+            return groups.split(records, self._function(settings["split"]), settings["parts"], task["outputs"])
         if "reduce" in settings:
             return functools.reduce(self._function(settings["reduce"]), values)
         if "map" in settings:
@@ -122,8 +131,7 @@ class Worker:
     def _loads(self, pickled: bytes, start: int = 0) -> Any:
         return wire.loads(pickled, self._initialized_classes.__contains__, start)
 
-    def _read_input(self, path: str) -> Any:
-        output = Path(path).read_bytes()
+    def _unpack(self, output: bytes) -> Any:
         if output.startswith(wire.ERROR):
             raise _InputFailed(output)
         return self._loads(output, start=1)

@@ -1,7 +1,10 @@
 """Large values, shared ones, and datasets."""
 
+import datetime
 import operator
 import os
+import time
+from pathlib import Path
 
 import numpy
 import pytest
@@ -80,3 +83,33 @@ def test_a_dataset_goes_with_its_last_reference_unless_it_is_kept(group):
 def test_a_private_server_keeps_nothing(pool):
     with pytest.raises(slackwater.SlackwaterError, match="slackwater serve"):
         pool.dataset(abs, [1]).keep(60)
+
+
+def test_group_by_brings_equal_keys_together_across_workers(pool):
+    keys = ["a", b"a", 1, 1.0, True, None, ("a", 2), datetime.date(2026, 1, 1), Path("a"), "\udcff"]
+    rows = pool.dataset(lambda number: [(key, number) for key in keys], range(12))
+    groups = rows.group_by(lambda row: row[0], flatten=True, parts=5)
+    expected = {key: [number for number in range(12) for _ in range(keys.count(key))] for key in keys}
+    assert dict(groups.map(lambda key, rows: [number for _, number in rows])) == expected
+    assert sum(1 for _ in groups) == len(expected)
+    assert dict(pool.dataset(abs, range(7)).group_by(lambda number: number % 2)) == {0: [0, 2, 4, 6], 1: [1, 3, 5]}
+    assert list(pool.dataset(abs, []).group_by(abs)) == []
+
+
+def test_group_by_never_passes_a_failed_value_or_key_off_as_whole_groups(pool):
+    with pytest.raises(ZeroDivisionError):
+        next(iter(pool.dataset(lambda number: 1 / number, range(5)).group_by(round)))
+    with pytest.raises(TypeError, match="a key must be a string"):
+        next(iter(pool.dataset(abs, range(5)).group_by(lambda number: object() if number == 4 else number)))
+
+
+def test_calls_get_the_resources_that_they_ask_for():
+    with slackwater.Executor(max_workers=2, resources={"slots": 2, "memory": "200MiB"}) as pool:
+        assert pool.submit(os.getenv, "SLACKWATER_RESOURCE_SLOTS").result() == "2"
+        with pytest.raises(slackwater.WorkerError, match="killed for using"):
+            pool.submit(lambda: (b"x" * (400 << 20), time.sleep(60))).result()
+    with (
+        slackwater.Executor(resources={"gpu": 1}) as pool,
+        pytest.raises(slackwater.ServerError, match="needs 1 gpu"),
+    ):
+        pool.submit(abs, 1).result()

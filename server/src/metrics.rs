@@ -36,6 +36,8 @@ pub struct Metrics {
     worker_tasks: Family<Labels, Counter>,
     partial_jobs: Family<Labels, Counter>,
     redefinitions: Family<Labels, Counter>,
+    cpu: Family<Labels, Counter>,
+    consumed: Family<Labels, Counter>,
     written_to_store: Family<Labels, Counter>,
     store_failures: Family<Labels, Counter>,
     requests: Family<Labels, Counter>,
@@ -75,6 +77,8 @@ impl Metrics {
             worker_tasks,
             partial_jobs,
             redefinitions,
+            cpu,
+            consumed,
             written_to_store,
             store_failures,
             requests,
@@ -91,6 +95,8 @@ impl Metrics {
             ("worker_attempts", "Attempts that were started for a warm worker"),
             ("partial_jobs", "Jobs that succeeded without some of their tasks"),
             ("stage_changes", "Definitions of stages that a retry changed"),
+            ("task_cpu_milliseconds", "The processor time of attempts that have ended"),
+            ("partitions_consumed", "Partitions that were freed as soon as their readers had succeeded"),
             ("store_written_bytes", "The size of the objects that were confirmed in a store"),
             ("store_failures", "Calls to a store that failed, by operation"),
             ("http_requests", "Requests that were answered"),
@@ -136,6 +142,8 @@ impl Metrics {
             worker_tasks,
             partial_jobs,
             redefinitions,
+            cpu,
+            consumed,
             written_to_store,
             store_failures,
             requests,
@@ -168,6 +176,11 @@ impl Metrics {
                 MetricEvent::StoreFailed(operation) => {
                     (&self.store_failures, of_group_and(group, "operation", operation))
                 }
+                MetricEvent::Computed(time) => {
+                    self.cpu.get_or_create(&of_group(group)).inc_by(time.as_millis());
+                    continue;
+                }
+                MetricEvent::Consumed => (&self.consumed, of_group(group)),
                 MetricEvent::TakenBack => (&self.taken_back, of_group(group)),
                 MetricEvent::SucceededInPart => (&self.partial_jobs, of_group(group)),
                 MetricEvent::GivenToWorker => (&self.worker_tasks, of_group(group)),
@@ -224,7 +237,7 @@ impl Metrics {
         }
         [&self.launches, &self.launch_failures, &self.sent_ahead, &self.taken_back, &self.written_to_store]
             .into_iter()
-            .chain([&self.partial_jobs, &self.redefinitions, &self.worker_tasks])
+            .chain([&self.partial_jobs, &self.redefinitions, &self.worker_tasks, &self.cpu, &self.consumed])
             .for_each(|family| drop(family.get_or_create(&of_group(group))));
         each(&self.drains, group, "cause", DrainCause::VARIANTS);
         each(&self.drain_outcomes, group, "outcome", DrainOutcome::VARIANTS);

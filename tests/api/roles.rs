@@ -30,12 +30,16 @@ fn rule(operation: &str) -> (Vec<&'static str>, Value) {
             (LIST, Value::Null)
         }
         "get_group" | "get_group_status" | "get_group_history" | "get_executor" | "get_job"
-        | "list_tasks" | "get_dataset" | "list_partitions" | "list_holds" => (SEE, Value::Null),
+        | "get_job_usage" | "list_tasks" | "get_dataset" | "list_partitions" | "list_holds" => {
+            (SEE, Value::Null)
+        }
         "get_job_spec"
         | "list_finished_tasks"
         | "read_job_result"
         | "read_partition"
         | "read_partitions"
+        | "list_parts"
+        | "read_part"
         | "read_attempt_output" => (READ, Value::Null),
         "run_checks" => (OPERATE, Value::Null),
         "patch_job" => (USE, json!({ "priority": 1 })),
@@ -157,11 +161,10 @@ impl Fixture {
             assert!(!path.contains('{'), "give {path} a value");
             for (method, operation) in methods.as_object().unwrap() {
                 let id = text(&operation["operationId"]);
-                let query = if matches!(id, "read_partitions" | "release_partitions" | "list_finished_tasks")
-                {
-                    "?indexes=0"
-                } else {
-                    ""
+                let query = match id {
+                    "read_partitions" | "release_partitions" | "list_finished_tasks" => "?indexes=0",
+                    "read_part" => "?number=0",
+                    _ => "",
                 };
                 operations.push((
                     id.to_owned(),
@@ -232,7 +235,7 @@ async fn every_route_lets_in_whoever_belongs() {
             let reply = fixture.call(Some(token), &method, &path, &body).await;
             // The state may stand in the way by now, but that is only looked at after the caller.
             let is_let_in = matches!(reply.status, 200..=299 | 409 | 410)
-                || (operation == "drain_together" && reply.status == 422);
+                || matches!((&*operation, reply.status), ("drain_together", 422) | ("read_part", 404));
             assert!(is_let_in, "{operation} by {caller}: {}", reply.text());
         }
     }

@@ -28,6 +28,54 @@ async fn todays_executor_works_for_a_released_server_beside_a_released_one() {
     }
 }
 
+#[tokio::test]
+#[ignore = "needs scripts/build-releases"]
+async fn an_executor_of_the_first_release_is_given_only_what_it_understands() {
+    let site = Installation::start(todays_binary()).await;
+    site.put("/groups/g", json!({ "launcher": { "kind": "external" } })).await.expect(201);
+    let old = Executor::start(&site, &Release::all().remove(0).binary(), "old").await;
+    let stage = |name: &str, script: &str, mut rest: Value| {
+        (rest["name"], rest["command"]) = (json!(name), json!(["sh", "-c", script]));
+        rest
+    };
+    let shaped = stage("shaped", "true", json!({ "count": 4, "resources": { "slots": 1 } }));
+    let refused = site.post("/jobs", json!({ "group": "g", "stages": [shaped] })).await;
+    assert!(refused.status == 422 && refused.text().contains("needs the capability `resources`"));
+
+    let new = Executor::start(&site, todays_binary(), "new").await;
+    let reads = |stage: &str, mode: &str| json!({ "inputs": [{ "stage": stage, "mode": mode }] });
+    let stages = [
+        shaped,
+        stage("files", "echo x > $SLACKWATER_OUTPUTS/x", json!({ "count": 4 })),
+        stage("of-files", "cat $SLACKWATER_INPUTS/*/x", reads("files", "each")),
+        stage("split", "seq 9", json!({ "count": 4, "parts": 4, "partition_by": 1 })),
+        stage("gather", "cat", reads("split", "part")),
+        stage("plain", "echo x", json!({ "count": 4 })),
+        stage("piped", "cat", reads("plain", "each")),
+    ];
+    let job = site.submit(json!({ "stages": stages })).await;
+    site.ends(&job, "succeeded").await;
+    let tasks = site.list(&format!("{job}/tasks")).await;
+    let on_old = tasks.iter().filter(|task| old.path.ends_with(text(&task["attempts"][0]["executor"])));
+    let on_old = Vec::from_iter(on_old.map(|task| text(&task["stage"])));
+    assert!(
+        !on_old.is_empty() && on_old.iter().all(|stage| ["plain", "piped"].contains(stage)),
+        "{on_old:?}"
+    );
+
+    // It can hold parts without knowing of them, and they are then read by ranges.
+    let split = site.submit_stage(stages[3].clone()).await;
+    let dataset = site.ends(&split, "succeeded").await["stages"][0]["dataset"].take();
+    new.leave(&site).await;
+    let _last = Executor::start(&site, todays_binary(), "last").await;
+    let gather = site
+        .submit_stage(stage("s", "cat", json!({ "inputs": [{ "dataset": dataset, "mode": "part" }] })))
+        .await;
+    let (gathered, expected) =
+        (site.result(&gather).await, site.get(&format!("{job}/result?stage=gather")).await);
+    assert_eq!((gathered.lines().count(), &*gathered), (36, expected.text()));
+}
+
 /// `guest` is of another version than the server, and `native` of the same.
 async fn work_with(site: &Installation, guest: &Path, native: &Path) {
     site.put("/groups/g", json!({ "launcher": { "kind": "external" } })).await.expect(201);

@@ -142,6 +142,9 @@ impl Cluster {
             json!({ "max_parallelism": 16, "executor_parallelism": 4, "surplus_idle_timeout": "300ms" }),
         );
         spec["data"] = json!({ "result_ttl": "never", "store": "s", "store_when": "always" });
+        let mut gpu = local_group(json!({ "executor_parallelism": 2, "surplus_idle_timeout": "300ms" }));
+        gpu["resources"] = json!({ "gpu": 2, "memory": "1GiB" });
+        spec["pools"] = json!({ "gpu": gpu });
         cluster.heal_store();
         cluster.replicas[0].api.put("/groups/g", spec).await.expect(201);
         for replica in &cluster.replicas {

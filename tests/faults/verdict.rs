@@ -20,12 +20,14 @@ const LIVE_ROWS: &str = "
     UNION ALL SELECT 'a piece of ' || dataset_id FROM pieces
     UNION ALL SELECT 'a hold on ' || dataset_id FROM holds";
 
-/// How many tasks were sent ahead, how many stages were open, and how many objects came from executors.
-pub async fn coverage(cluster: &Cluster) -> [u64; 3] {
+/// How many tasks were sent ahead, how many stages were open, how many objects came from executors, how many
+/// executors the pool had, and how many shuffles there were.
+pub async fn coverage(cluster: &Cluster) -> [u64; 5] {
     let counts = "SELECT count(*)::text FROM sent_ahead UNION ALL SELECT count(news_at)::text FROM stages
-        UNION ALL SELECT count(*)::text FROM stored_objects";
+        UNION ALL SELECT count(*)::text FROM stored_objects UNION ALL SELECT count(pool)::text FROM executors
+        UNION ALL SELECT count(parts)::text FROM datasets";
     let counts = query(&cluster.database_url, counts).await;
-    [0, 1, 2].map(|row| counts[row].parse().unwrap())
+    [0, 1, 2, 3, 4].map(|row| counts[row].parse().unwrap())
 }
 
 /// Returns how many tasks succeeded.

@@ -30,6 +30,8 @@ enum Shape {
     Served,
     /// Three stages that pass their input on and add a line.
     Pipeline,
+    /// Wide tasks, whose files are read by tasks on a GPU, whose lines are shuffled to tasks that need memory.
+    Shuffled,
     /// One stage that prints a dataset, which its user has uploaded.
     Uploaded,
     /// A reduce over tasks of which some fail. It is read, retried with changes, and read again.
@@ -53,16 +55,20 @@ pub async fn work(cluster: &Cluster, user: u64, mut random: StdRng, until: Insta
             Cancelled,
             Uploaded,
             Mended,
+            Shuffled,
+            Shuffled,
         ][match (user, jobs.len()) {
             (2, 0) => 2,
             (1, 0) => 9,
-            _ => random.random_range(0..10),
+            (3, 0) => 10,
+            _ => random.random_range(0..12),
         }];
         // Tasks are sent ahead in all but the smallest.
         let count = random.random_range(match shape {
             WithoutOutput => 300..900,
             Streamed | Served | Cancelled => 100..300,
             Signed | Pipeline | Mended => 20..100,
+            Shuffled => 10..50,
             Uploaded => 2..6,
         });
         let name = format!("{user}-{}", jobs.len());
@@ -97,7 +103,7 @@ pub async fn work(cluster: &Cluster, user: u64, mut random: StdRng, until: Insta
             read(cluster, &job, shape, count).await;
             mend(cluster, &job, count).await;
         }
-        if matches!(shape, Signed | Streamed | Served | Pipeline | Uploaded | Mended) {
+        if matches!(shape, Signed | Streamed | Served | Pipeline | Shuffled | Uploaded | Mended) {
             // Meanwhile the group may shrink under the unread result.
             sleep(pause).await;
             if Instant::now() >= until {
@@ -147,6 +153,13 @@ fn stages(cluster: &Cluster, shape: Shape, name: &str, count: u32) -> Value {
             "[ {index} != 5 ]; [ {index} != 3 ] || [ -n \"$MENDED\" ]; echo {index} $SLACKWATER_ATTEMPT ${MENDED:-0}".to_owned(),
             vec![stage("b", "cat; echo $SLACKWATER_MISSING missing", json!([{ "stage": "a" }]))],
         ),
+        Shape::Shuffled => {
+            let mut on_gpu = stage("b", "[ -n \"$SLACKWATER_RESOURCE_GPU\" ]; cat $SLACKWATER_INPUTS/*/lines", json!([{ "stage": "a", "mode": "each" }]));
+            (on_gpu["resources"], on_gpu["parts"], on_gpu["partition_by"]) = (json!({ "gpu": 1 }), json!(9), json!(1));
+            let mut count = stage("c", "sort -n | uniq -c | sed 's/^ *//'", json!([{ "stage": "b", "mode": "part" }]));
+            count["resources"] = json!({ "memory": "256MiB" });
+            ("seq {index}00 > $SLACKWATER_OUTPUTS/lines".to_owned(), vec![on_gpu, count])
+        }
         Shape::Uploaded => ("cat".to_owned(), Vec::new()),
         _ => ("echo $SLACKWATER_ITEM $SLACKWATER_ATTEMPT".to_owned(), Vec::new()),
     };
@@ -159,6 +172,9 @@ fn stages(cluster: &Cluster, shape: Shape, name: &str, count: u32) -> Value {
         }
         Shape::Uploaded => first["inputs"] = json!([{ "dataset": name, "mode": "each" }]),
         _ => first["items"] = (0..count).map(|item| item.to_string()).collect(),
+    }
+    if shape == Shape::Shuffled {
+        first["resources"] = json!({ "slots": 3 });
     }
     if shape == Shape::Mended {
         // A broken executor may fail any number.
@@ -282,6 +298,11 @@ async fn read(cluster: &Cluster, job: &Submitted, shape: Shape, count: u32) {
                     .fold(format!("{} {index}\n", job.name), |text, line| text + &format!("{line}\n"))
             };
             (0..count).map(part).chain(["end\n".to_owned()]).collect()
+        }
+        Shape::Shuffled => {
+            let mut lines = Vec::from_iter(1..=(count - 1) * 100);
+            lines.sort_by_key(|line| crc32fast::hash(line.to_string().as_bytes()) % 9);
+            lines.into_iter().map(|line| format!("{} {line}\n", count - line.div_ceil(100))).collect()
         }
         Shape::Uploaded => (0..count).map(|index| uploaded_bytes(&job.name, index)).collect(),
         Shape::Mended => {

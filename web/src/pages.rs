@@ -8,7 +8,7 @@ mod jobs;
 
 use askama::Template;
 pub use attempts::AttemptPage;
-pub use datasets::{DatasetPage, DatasetsPage};
+pub use datasets::{DatasetPage, DatasetsPage, PartitionPage};
 pub use executors::{ExecutorPage, ExecutorsPage};
 pub use groups::{DeletedGroupPage, GroupPage, OverviewPage};
 pub(crate) use jobs::all_tasks;

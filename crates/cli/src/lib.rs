@@ -7,6 +7,7 @@ pub mod demo;
 pub mod failure;
 pub mod files;
 mod job_ref;
+mod needs;
 mod run;
 mod session;
 mod stage_files;

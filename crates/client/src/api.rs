@@ -165,6 +165,10 @@ routes! {
         GET "/jobs/{id}/spec"
         query(definition: u32, max_items: u32)
     }
+    /// The memory and processor time of a job's attempts.
+    get_job_usage(id: JobId) -> Call<GetJobUsage, JobUsage> {
+        GET "/jobs/{id}/usage"
+    }
     /// Changes a running job's priority or `max_running`.
     patch_job(id: JobId) -> Call<PatchJob, Job> {
         PATCH "/jobs/{id}"
@@ -263,6 +267,16 @@ routes! {
     /// The bytes of a partition.
     read_partition(id: &DatasetId, index: u32) -> Call<ReadPartition, Content> {
         GET "/datasets/{id}/partitions/{index}"
+        headers(range = "range": &'a str, if_range = "if-range": &'a str)
+    }
+    /// The files that a task wrote, or its numbered parts.
+    list_parts(id: &DatasetId, index: u32) -> Call<ListParts, PartList> {
+        GET "/datasets/{id}/partitions/{index}/parts"
+    }
+    /// The bytes of one of them, by its `name` or its `number`.
+    read_part(id: &DatasetId, index: u32) -> Call<ReadPart, Content> {
+        GET "/datasets/{id}/partitions/{index}/part"
+        query(name: &'a str, number: u32)
         headers(range = "range": &'a str, if_range = "if-range": &'a str)
     }
     /// Creates a dataset whose partitions are then uploaded.

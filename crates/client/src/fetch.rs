@@ -2,6 +2,8 @@
 //! bundled executor, and not part of the public API.
 
 mod optional;
+#[cfg(feature = "latest")]
+pub mod parts;
 mod upload;
 
 use std::{
@@ -81,8 +83,14 @@ impl Fetcher {
     }
 
     pub fn read_range(&self, source: Source, range: Range<u64>) -> PartitionRead {
-        let hasher = (range == (0..source.bytes) && source.sha256.is_some()).then(Sha256::new);
-        PartitionRead { fetcher: self.clone(), source, remaining: range, hasher, body: None }
+        let expected = source.sha256.filter(|_| range == (0..source.bytes)).map(|sum| sum.0.to_vec());
+        self.read_checked(source, range, expected)
+    }
+
+    /// The SHA-256 of the range must begin with what is `expected`.
+    fn read_checked(&self, source: Source, range: Range<u64>, expected: Option<Vec<u8>>) -> PartitionRead {
+        let check = expected.map(|expected| (Sha256::new(), expected));
+        PartitionRead { fetcher: self.clone(), source, remaining: range, check, body: None }
     }
 
     /// With the number of its bytes that come before `range`.
@@ -166,7 +174,7 @@ pub struct PartitionRead {
     fetcher: Fetcher,
     source: Source,
     remaining: Range<u64>,
-    hasher: Option<Sha256>,
+    check: Option<(Sha256, Vec<u8>)>,
     /// The open response, and how many of its bytes come before those that are wanted.
     body: Option<(Chunks, u64)>,
 }
@@ -194,13 +202,10 @@ impl PartitionRead {
         };
 
         self.remaining.start += chunk.len() as u64;
-        if let Some(hasher) = &mut self.hasher {
+        if let Some((hasher, expected)) = &mut self.check {
             hasher.update(&chunk);
-            if self.remaining.is_empty()
-                && self.source.sha256.is_some_and(|sum| sum.0[..] != hasher.finalize_reset()[..])
-            {
-                self.fetcher.ask_holder_to_verify(&self.source).await;
-                return Err(self.error("its bytes do not match its checksum"));
+            if self.remaining.is_empty() && !hasher.finalize_reset().starts_with(expected) {
+                return Err(self.damaged().await);
             }
         }
         Ok(Some(chunk))
@@ -225,6 +230,11 @@ impl PartitionRead {
                 return Ok(chunk);
             }
         }
+    }
+
+    async fn damaged(&mut self) -> FetchError {
+        self.fetcher.ask_holder_to_verify(&self.source).await;
+        self.error("its bytes do not match its checksum")
     }
 
     fn error(&self, cause: &str) -> FetchError {

@@ -16,7 +16,7 @@ use axum::{
 pub(crate) use connections::serve;
 use futures_util::{FutureExt, stream};
 use serde::Deserialize;
-use slackwater_client::fetch::{Fetcher, LiveLog, Upload, UploadOutcome, VERIFY_HEADER};
+use slackwater_client::fetch::{Fetcher, LiveLog, Upload, UploadOutcome, VERIFY_HEADER, parts::PartBatch};
 use slackwater_model::{AttemptId, PartitionCopy, limits};
 use subtle::ConstantTimeEq;
 use tokio::{
@@ -85,6 +85,7 @@ pub(crate) fn router(
     Router::new()
         .route("/partitions", post(batch))
         .route("/partitions/{dataset}/{index}", get(partition))
+        .route("/parts", post(part_batch))
         .route("/uploads", post(send_to_store).layer(DefaultBodyLimit::max(UPLOAD_ORDER_BYTES)))
         .route("/logs/{attempt}", get(log))
         .route_layer(from_fn_with_state(server.clone(), require_key))
@@ -115,6 +116,15 @@ async fn batch(
     Json(copies): Json<Vec<PartitionCopy>>,
 ) -> Result<Vec<u8>, StatusCode> {
     let read = spawn_blocking(move || server.partitions.read_all(&copies, limits::BATCH_BYTES));
+    read.await.ok().flatten().ok_or(StatusCode::NOT_FOUND)
+}
+
+/// Likewise.
+async fn part_batch(
+    State(server): State<Arc<DataServer>>,
+    Json(batch): Json<PartBatch>,
+) -> Result<Vec<u8>, StatusCode> {
+    let read = spawn_blocking(move || server.partitions.read_parts(&batch.entries));
     read.await.ok().flatten().ok_or(StatusCode::NOT_FOUND)
 }
 

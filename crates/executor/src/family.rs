@@ -3,6 +3,7 @@
 use std::{
     collections::{HashMap, HashSet},
     fs,
+    io::Read,
     process::Command,
     sync::Arc,
     time::{Duration, Instant},
@@ -12,6 +13,7 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::{Pid, getsid},
 };
+use rustix::param::{clock_ticks_per_second, page_size};
 use tokio::{sync::Mutex, task::spawn_blocking, time::sleep};
 
 /// Between SIGTERM and SIGKILL.
@@ -23,13 +25,38 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(Clone)]
 pub(crate) struct Member {
-    pid: Pid,
+    pub pid: Pid,
     parent: Pid,
     pub session: Pid,
     pub name: String,
+    /// These two are 0 where there is no `/proc`.
+    pub resident_bytes: u64,
+    /// With that of the children that it has waited for.
+    pub cpu_ms: u64,
 }
 
 impl Member {
+    /// From `/proc`. `None` if it has ended.
+    pub fn read(pid: Pid) -> Option<Self> {
+        let mut stat = [0; 1024];
+        let length = fs::File::open(format!("/proc/{pid}/stat")).ok()?.read(&mut stat).ok()?;
+        let stat = String::from_utf8_lossy(&stat[..length]);
+        let (name, rest) = stat.split_once('(')?.1.rsplit_once(") ")?;
+        let fields: Vec<_> = rest.split(' ').collect();
+        let number = |position: usize| fields.get(position)?.parse::<u64>().ok();
+        // A process whose first thread has ended looks like a zombie too.
+        let is_dead = *fields.first()? == "Z" && number(17)? == 1;
+        let member = Member {
+            pid,
+            parent: self::pid(fields.get(1)?)?,
+            session: self::pid(fields.get(3)?)?,
+            name: name.to_owned(),
+            resident_bytes: number(21)? * page_size() as u64,
+            cpu_ms: (11..15).filter_map(number).sum::<u64>() * 1000 / clock_ticks_per_second(),
+        };
+        (!is_dead).then_some(member)
+    }
+
     pub fn signal(&self, signal: Signal) {
         // It has just ended, or nothing can be done about it.
         let _ = kill(self.pid, signal);
@@ -62,20 +89,7 @@ impl Table {
 }
 
 fn from_proc() -> Vec<Member> {
-    let read = |entry: fs::DirEntry| {
-        let pid = pid(entry.file_name().to_str()?)?;
-        let stat = fs::read(entry.path().join("stat")).ok()?;
-        let stat = String::from_utf8_lossy(&stat);
-        let (name, rest) = stat.split_once('(')?.1.rsplit_once(") ")?;
-        let fields: Vec<_> = rest.split(' ').collect();
-        let (state, parent, session, threads) =
-            (fields.first()?, fields.get(1)?, fields.get(3)?, fields.get(17)?);
-        // A process whose first thread has ended looks like a zombie too.
-        let is_dead = *state == "Z" && *threads == "1";
-        let member =
-            Member { pid, parent: self::pid(parent)?, session: self::pid(session)?, name: name.to_owned() };
-        (!is_dead).then_some(member)
-    };
+    let read = |entry: fs::DirEntry| Member::read(pid(entry.file_name().to_str()?)?);
     fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(read).collect()
 }
 
@@ -86,7 +100,8 @@ fn from_ps() -> Vec<Member> {
         let mut fields = line.split_whitespace();
         let (pid, parent) = (pid(fields.next()?)?, pid(fields.next()?)?);
         fields.next().filter(|state| !state.starts_with('Z'))?;
-        Some(Member { pid, parent, session: getsid(Some(pid)).ok()?, name: fields.next()?.to_owned() })
+        let (session, name) = (getsid(Some(pid)).ok()?, fields.next()?.to_owned());
+        Some(Member { pid, parent, session, name, resident_bytes: 0, cpu_ms: 0 })
     };
     let listing = listing.map(|output| output.stdout).unwrap_or_default();
     String::from_utf8_lossy(&listing).lines().filter_map(read).collect()
@@ -106,9 +121,14 @@ pub(crate) struct Census(Mutex<Option<(Instant, Arc<Table>)>>);
 
 impl Census {
     pub async fn family_of(&self, minder: Pid) -> Vec<Member> {
+        self.recent_family_of(minder, Duration::ZERO).await
+    }
+
+    /// As it was up to `age` ago.
+    pub async fn recent_family_of(&self, minder: Pid, age: Duration) -> Vec<Member> {
         let asked_at = Instant::now();
         let mut latest = self.0.lock().await;
-        if latest.as_ref().is_none_or(|(begun_at, _)| *begun_at <= asked_at) {
+        if latest.as_ref().is_none_or(|(begun_at, _)| *begun_at + age <= asked_at) {
             *latest = spawn_blocking(|| (Instant::now(), Arc::new(Table::read()))).await.ok();
         }
         latest.as_ref().map(|(_, table)| table.family_of(minder)).unwrap_or_default()

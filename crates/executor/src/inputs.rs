@@ -1,15 +1,18 @@
 //! Fetching a task's inputs into files, before it starts.
 
+mod parts;
+
 use std::{
     fs::File,
-    io::{BufWriter, Write},
+    io::{self, BufWriter, Write},
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use backon::{ConstantBuilder, Retryable};
-use serde_json::json;
-use slackwater_client::fetch::{FetchError, Locate, Unmoved};
+use parts::Gathering;
+use serde_json::{Value, json};
+use slackwater_client::fetch::{FetchError, Locate, PartitionRead, Unmoved};
 use slackwater_model::{AttemptId, DatasetId, InputPage, MissingInput, Source};
 
 use crate::{Context, failure::Failure, partition_writer::PartitionWriter, partitions::Written};
@@ -34,21 +37,34 @@ pub(crate) async fn fetch(
 ) -> Result<Inputs, Failure> {
     let unwritable = |error| Failure::here("cannot write the list of inputs", &error);
     let mut lines = BufWriter::new(File::create(manifest).map_err(unwritable)?);
-    let mut note = |file: Option<&Path>, MissingInput { dataset, index, stage, item }| {
-        let file = file.map(Path::to_string_lossy);
-        let line = json!({ "file": file, "stage": stage, "dataset": dataset, "index": index, "item": item });
-        writeln!(lines, "{line}").map_err(unwritable)
-    };
+    let mut note = |line: Value| writeln!(lines, "{line}").map_err(unwritable);
     let mut listing = Listing { context, attempt, cursor: None };
-    let (mut files, mut missing) = (Vec::new(), Vec::new());
+    let (mut files, mut missing, mut gathering) = (Vec::new(), Vec::new(), None::<Gathering>);
     loop {
         let page = listing.page().await?;
-        for source in page.items {
-            let path = dir.join(format!("{:08}", files.len()));
-            let Source { dataset, index, stage, item, .. } = source.clone();
-            note(Some(&path), MissingInput { dataset, index, stage, item })?;
-            download_from_any_holder(context, source, &listing, path.clone()).await?.keep();
-            files.push(path);
+        for sources in page.items.chunk_by(parts::share_a_file) {
+            let source @ Source { dataset, index, stage, item, part, .. } = &sources[0];
+            if let Some(whole) = gathering.take_if(|it| !it.goes_on_with(source)) {
+                whole.finish().await?;
+            }
+            if gathering.is_none() {
+                let path = dir.join(format!("{:08}", files.len()));
+                let mut line = json!({ "file": path.to_string_lossy(), "stage": stage, "dataset": dataset, "index": index, "item": item });
+                if part.is_some() {
+                    (line["part"], line["index"], line["item"]) = (json!(part), Value::Null, Value::Null);
+                    gathering = Some(Gathering::new(context, path.clone()));
+                } else {
+                    download_from_any_holder(context, source.clone(), &listing, path.clone()).await?.keep();
+                    if let Some(folder) = parts::unpack(context, source, &path).await? {
+                        line["parts"] = json!(folder.to_string_lossy());
+                    }
+                }
+                note(line)?;
+                files.push(path);
+            }
+            if let Some(gathering) = &mut gathering {
+                gathering.add(sources, &listing).await?;
+            }
         }
         missing.extend(page.missing);
         listing.cursor = page.next_cursor;
@@ -56,8 +72,13 @@ pub(crate) async fn fetch(
             break;
         }
     }
+    if let Some(whole) = gathering {
+        whole.finish().await?;
+    }
     let missing_count = missing.len();
-    missing.into_iter().try_for_each(|input| note(None, input))?;
+    for MissingInput { dataset, index, stage, item } in missing {
+        note(json!({ "file": null, "stage": stage, "dataset": dataset, "index": index, "item": item }))?;
+    }
     lines.flush().map_err(unwritable)?;
     Ok(Inputs { files, missing_count, manifest: Some(manifest.to_owned()) })
 }
@@ -108,17 +129,28 @@ pub(crate) async fn download(
     locator: &impl Locate,
     path: PathBuf,
 ) -> Result<Written, Failure> {
-    let unwritable = |error| Failure::Executor(format!("cannot store a fetched partition: {error}"));
-    let lost = |error: FetchError| Failure::InputLost {
-        copy: Some(error.from.copy().into()),
-        error: error.to_string(),
-    };
     let mut writer = PartitionWriter::new(context, path);
-    let mut read = context.fetcher.read(source);
+    copy(context.fetcher.read(source), locator, &mut writer).await?;
+    Ok(writer.finish(false).await.map_err(unstorable)?.0)
+}
+
+async fn copy(
+    mut read: PartitionRead,
+    locator: &impl Locate,
+    writer: &mut PartitionWriter<'_>,
+) -> Result<(), Failure> {
     while let Some(chunk) = read.next(locator).await.map_err(lost)? {
-        writer.write(&chunk).await.map_err(unwritable)?;
+        writer.write(&chunk).await.map_err(unstorable)?;
     }
-    Ok(writer.finish(false).await.map_err(unwritable)?.0)
+    Ok(())
+}
+
+fn unstorable(error: io::Error) -> Failure {
+    Failure::here("cannot store a fetched partition", &error)
+}
+
+fn lost(error: FetchError) -> Failure {
+    Failure::InputLost { copy: Some(error.from.copy().into()), error: error.to_string() }
 }
 
 /// One page of an attempt's inputs, which can be asked for again to see where they have moved.

@@ -8,20 +8,24 @@ mod engine;
 mod failure;
 mod family;
 mod files;
+mod gauge;
 mod hand_off;
 mod inputs;
 mod link;
 mod logs;
+mod memory;
 pub mod minder;
 mod minders;
 mod news;
 mod open_files;
+mod outputs;
 mod partition_writer;
 mod partitions;
 mod process;
 mod process_group;
 mod reserve;
 mod slot;
+mod stock;
 mod task;
 mod tree;
 mod upload;
@@ -57,7 +61,9 @@ use crate::{
     logs::Logs,
     minders::Minders,
     open_files::Shares,
+    outputs::Folders,
     partitions::PartitionStore,
+    stock::Stock,
     work_dir::WorkDir,
     workers::Workers,
 };
@@ -71,6 +77,9 @@ pub struct Options {
     /// How many tasks to run at a time [default: the number of cores]
     #[arg(long, env = "SLACKWATER_SLOTS")]
     pub slots: Option<u32>,
+
+    #[command(flatten)]
+    resources: stock::Options,
 
     /// The name to show for this executor
     #[arg(long, env = "SLACKWATER_NAME")]
@@ -134,6 +143,8 @@ struct Context {
     ahead: Ahead,
     files: Files,
     workers: Workers,
+    stock: Arc<Stock>,
+    folders: Folders,
     /// One for each task that the limit on open files has room for.
     turns: Semaphore,
 }
@@ -153,12 +164,13 @@ pub async fn run(url: &str, token: &str, options: Options) -> anyhow::Result<()>
 
     let cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
     let shares = Shares::for_slots(options.slots.unwrap_or_else(cores))?;
-    let registration = registration(&options, shares.slots, listener.local_addr()?)?;
+    let stock = Arc::new(Stock::new(&options.resources)?);
+    let registration = registration(&options, shares.slots, &stock, listener.local_addr()?)?;
     let registered = tokio::select! {
         registered = register(&link, &registration, options.give_up_after) => registered?,
         () = signals.next() => return Ok(()),
     };
-    tracing::info!(executor = %registered.id, group = options.group, slots = registration.slots, "registered");
+    tracing::info!(executor = %registered.id, group = options.group, slots = registration.slots, resources = %stock, "registered");
 
     let (news, inbox) = mpsc::unbounded_channel();
     let partitions = Arc::new(PartitionStore::new(work_dir.partitions(), options.disk_reserve));
@@ -170,7 +182,9 @@ pub async fn run(url: &str, token: &str, options: Options) -> anyhow::Result<()>
         fetcher: Fetcher::default(),
         partitions,
         scratch: work_dir.scratch(),
+        folders: Folders::new(work_dir.outputs()),
         work_dir,
+        stock,
         minders: Minders::new(shares.tasks_with_daemons),
         logs,
         ahead: Ahead::default(),
@@ -197,7 +211,12 @@ fn reachable_host(ip: IpAddr) -> nix::Result<String> {
     })
 }
 
-fn registration(options: &Options, slots: u32, address: SocketAddr) -> anyhow::Result<Registration> {
+fn registration(
+    options: &Options,
+    slots: u32,
+    stock: &Stock,
+    address: SocketAddr,
+) -> anyhow::Result<Registration> {
     let host = nix::unistd::gethostname()?.to_string_lossy().into_owned();
     let own_url = match address.ip().is_unspecified() {
         true => format!("http://{host}:{}", address.port()),
@@ -206,6 +225,7 @@ fn registration(options: &Options, slots: u32, address: SocketAddr) -> anyhow::R
     Ok(Registration {
         group: options.group.clone(),
         slots,
+        resources: Some(stock.amounts().clone()),
         name: options.name.clone(),
         host: options.host.clone().or(Some(host)),
         data_url: Some(options.data_url.clone().unwrap_or(own_url)),
@@ -220,6 +240,8 @@ fn registration(options: &Options, slots: u32, address: SocketAddr) -> anyhow::R
                 "exit_codes",
                 "workers",
                 "engines",
+                "resources",
+                "parts",
             ]
             .map(String::from)
             .into(),

@@ -13,8 +13,9 @@ use std::{
     io::{self, Write},
     os::{
         fd::{AsFd, RawFd},
-        unix::net::UnixStream,
+        unix::{net::UnixStream, process::ExitStatusExt},
     },
+    process::ExitStatus,
     sync::{
         Arc,
         atomic::{AtomicI32, Ordering},
@@ -33,12 +34,14 @@ use nix::{
 use program::Started;
 use rustix::{
     io::{Errno, retry_on_intr},
-    process::{WaitOptions, wait},
+    process::{WaitId, WaitIdOptions, WaitOptions, wait, waitid},
 };
+use wait4::{ResUse, Wait4};
 
 use crate::{
     Caller,
     family::{self, Table},
+    gauge::Usage,
 };
 
 /// The program becomes a minder when it is started under this name. It lacks "slackwater", so that whoever kills
@@ -58,7 +61,7 @@ pub fn run() -> io::Result<()> {
     let (started, to_reap) = mpsc::channel();
     let reports = socket.clone();
     let reaper =
-        thread::Builder::new().spawn(move || to_reap.iter().for_each(|task| reap(&task, &reports)))?;
+        thread::Builder::new().spawn(move || to_reap.iter().for_each(|task| reap(task, &reports)))?;
     let caller = Caller::read(std::env::var(Caller::VARIABLE).ok().as_deref()).map_err(io::Error::other)?;
     let imitated = caller.imitate();
 
@@ -111,10 +114,27 @@ fn tell(mut socket: &UnixStream, report: &Report) {
     let _ = socket.write_all(format!("{}\n", serde_json::json!(report)).as_bytes());
 }
 
-fn reap(task: &Started, socket: &UnixStream) {
+/// Reaps orphans until the command has ended. Only waiting for it by its id tells what it has used.
+fn wait_for_command(task: &mut Started) -> Option<(ExitStatus, Usage)> {
+    let (look, own) =
+        (WaitIdOptions::EXITED | WaitIdOptions::NOWAIT, rustix::process::Pid::from_child(&task.child));
+    loop {
+        retry_on_intr(|| waitid(WaitId::All, look)).ok()?;
+        if waitid(WaitId::Pid(own), look | WaitIdOptions::NOHANG).ok()?.is_some() {
+            let ResUse { status, rusage } = task.child.wait4().ok()?;
+            let cpu_ms = Some((rusage.utime + rusage.stime).as_millis() as u64);
+            return Some((status, Usage { peak_memory_bytes: Some(rusage.maxrss), cpu_ms }));
+        }
+        // It may have ended just now.
+        if let Some((_, status)) = wait(WaitOptions::NOHANG).ok()?.filter(|(pid, _)| *pid == own) {
+            return Some((ExitStatus::from_raw(status.as_raw()), Usage::default()));
+        }
+    }
+}
+
+fn reap(mut task: Started, socket: &UnixStream) {
     let next = |options| retry_on_intr(|| wait(options));
-    let status = std::iter::from_fn(|| next(WaitOptions::empty()).ok()?)
-        .find_map(|(pid, status)| (pid.as_raw_nonzero().get() == task.pid.as_raw()).then_some(status));
+    let (status, usage) = wait_for_command(&mut task).unzip();
     COMMAND.store(0, Ordering::Relaxed);
     let failure =
         status.map_or(Some("cannot wait for the command".to_owned()), |status| task.failure(status));
@@ -128,7 +148,7 @@ fn reap(task: &Started, socket: &UnixStream) {
     // Where orphans go to init, only those that stay in the command's group can be waited for.
     let has_group = || cfg!(not(target_os = "linux")) && killpg(task.pid, None).is_ok();
     let has_helpers = has_children(WaitOptions::NOHANG) || has_group();
-    tell(socket, &Report::Exited { failure, has_helpers });
+    tell(socket, &Report::Exited { failure, has_helpers, usage: usage.unwrap_or_default() });
     if has_helpers {
         while has_children(WaitOptions::empty()) || has_group() {
             thread::sleep(GROUP_POLL);

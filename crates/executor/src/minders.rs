@@ -23,6 +23,7 @@ use crate::{
     Caller,
     failure::Failure,
     family::{self, Census},
+    gauge::Usage,
     minder::{
         self,
         messages::{self, Order, Report, Streams},
@@ -37,6 +38,8 @@ pub(crate) struct Minder {
     caller: Option<String>,
     /// Whether any process of its task may be alive.
     pub is_busy: bool,
+    /// That of its command, once that has exited.
+    pub usage: Usage,
 }
 
 impl Minder {
@@ -62,13 +65,14 @@ impl Minder {
                 reports,
                 caller: description.map(String::from),
                 is_busy: false,
+                usage: Usage::default(),
             })
         };
         start().map_err(|error| Failure::here("cannot start a process", &error))
     }
 
     pub async fn order(&mut self, order: &Order, streams: Streams) -> io::Result<()> {
-        self.is_busy = true;
+        (self.is_busy, self.usage) = (true, Usage::default());
         messages::send(self.reports.get_mut().get_mut(), order, streams).await
     }
 
@@ -81,6 +85,9 @@ impl Minder {
     pub async fn report(&mut self) -> Option<Report> {
         let report = serde_json::from_str(&self.reports.next_line().await.ok()??).ok()?;
         self.is_busy = matches!(report, Report::Exited { has_helpers: true, .. });
+        if let Report::Exited { usage, .. } = report {
+            self.usage = usage;
+        }
         Some(report)
     }
 

@@ -7,6 +7,7 @@ use std::{
 };
 
 use sha2::{Digest, Sha256};
+use slackwater_client::fetch::parts;
 use slackwater_model::{Checksum, Output, limits};
 use tempfile::TempPath;
 use tokio::{
@@ -107,6 +108,11 @@ impl<'a> PartitionWriter<'a> {
         (if self.start.is_empty() { &self.piece } else { &self.start }, self.bytes + self.piece.len() as u64)
     }
 
+    /// The length and the digest of what it has so far. It must be [hashing](Self::hashing).
+    pub fn digest_so_far(&self) -> (u64, u32) {
+        (self.so_far().1, parts::digest(self.hasher.clone().unwrap_or_default()))
+    }
+
     /// The file once the piece before is written, and an empty buffer.
     async fn file_for_piece(&mut self) -> io::Result<(File, Vec<u8>)> {
         let ready = match self.writing.take() {
@@ -129,7 +135,7 @@ impl<'a> PartitionWriter<'a> {
     /// If it `may_stay_in_memory`, it does so where the store has room for that.
     pub async fn finish(mut self, may_stay_in_memory: bool) -> io::Result<(Written, Output)> {
         let sha256 = self.hasher.take().map(|hasher| Checksum(hasher.finalize().into()));
-        let output = Output { bytes: self.bytes + self.piece.len() as u64, sha256 };
+        let output = Output { bytes: self.bytes + self.piece.len() as u64, sha256, parts: None };
         if may_stay_in_memory && self.context.partitions.has_memory_for(output.bytes) {
             return Ok((Written::Memory(bytes::Bytes::copy_from_slice(&self.piece)), output));
         }

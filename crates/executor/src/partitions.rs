@@ -7,6 +7,7 @@ use std::{
     collections::HashMap,
     fs,
     io::{self, Read},
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
     sync::{
         Mutex, MutexGuard, PoisonError,
@@ -16,7 +17,8 @@ use std::{
 
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
-use slackwater_model::{AttemptId, Checksum, DatasetId, PartitionCopy};
+use slackwater_client::fetch::parts;
+use slackwater_model::{AttemptId, Checksum, DatasetId, PartitionCopy, limits};
 use tempfile::TempPath;
 
 use crate::Reserve;
@@ -126,6 +128,25 @@ impl PartitionStore {
                 Some(bytes) => all.extend_from_slice(&bytes),
                 None if !self.is_intact(&name, Some(own)) => return None,
                 None => _ = fs::File::open(self.dir.join(name)).ok()?.take(own).read_to_end(&mut all).ok()?,
+            }
+        }
+        Some(all)
+    }
+
+    /// For each copy the entry at that offset, followed by its part if that is small.
+    pub fn read_parts(&self, entries: &[(PartitionCopy, u64)]) -> Option<Vec<u8>> {
+        let mut all = Vec::new();
+        for (copy, offset) in Some(entries).filter(|entries| entries.len() <= limits::PARTS_PER_BATCH)? {
+            let name = file_name(&copy.dataset, copy.index, copy.version);
+            self.copies().get(&name)?;
+            let (file, mut raw) = (fs::File::open(self.dir.join(name)).ok()?, [0; parts::ENTRY_BYTES]);
+            file.read_exact_at(&mut raw, *offset).ok()?;
+            let entry = parts::Entry::take(&mut &raw[..], *offset)?;
+            all.extend_from_slice(&raw);
+            if entry.is_batched() {
+                let start = all.len();
+                all.resize(start + entry.bytes as usize, 0);
+                file.read_exact_at(&mut all[start..], entry.offset).ok()?;
             }
         }
         Some(all)

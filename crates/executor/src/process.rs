@@ -40,7 +40,7 @@ pub(crate) const LARGEST_PIPE_BYTES: u64 = 1 << 20;
 const NAMES: usize = 5;
 
 pub(crate) struct Process {
-    minder: Minder,
+    pub minder: Minder,
     /// The command's ends of its streams, until it is started.
     streams: Option<Streams>,
     stdin: Option<Sender>,

@@ -12,12 +12,16 @@ use crate::{
     ahead::Attempt,
     failure::Failure,
     files,
+    gauge::Usage,
     inputs::{self, Inputs},
     logs::LogWriter,
     minder::messages::Order,
+    outputs::{self, Folder},
     partition_writer::PartitionWriter,
     process::Process,
+    stock::{self, Claim},
     tree::remove_tree,
+    worker::Task,
     workers::Service,
 };
 
@@ -27,6 +31,9 @@ struct Started {
     process: Option<Process>,
     service: Option<Service>,
     failed_output: Option<FailedOutput>,
+    claim: Option<Claim>,
+    folder: Option<Folder>,
+    usage: Usage,
 }
 
 pub(crate) async fn run(context: &Context, attempt: Attempt) -> FinishedAttempt {
@@ -43,20 +50,33 @@ pub(crate) async fn run(context: &Context, attempt: Attempt) -> FinishedAttempt 
         () = cancel.cancelled() => Err(Failure::Interrupted),
         result = execute(context, &attempt, &scratch, log, &mut started) => result,
     };
-    let Started { process, service, failed_output } = started;
+    let Started { process, service, failed_output, claim, folder, mut usage } = started;
     let log = match (process, service) {
-        (Some(process), _) => Some(process.end(&context.minders, result.is_ok()).await),
-        (_, Some(service)) => Some(service.end(context).await),
+        (Some(process), _) => {
+            usage.raise_to(process.minder.usage);
+            Some(process.end(&context.minders, result.is_ok()).await)
+        }
+        (_, Some(service)) => Some(service.end(context, &mut usage).await),
         (None, None) => None,
     };
+    drop(claim);
+    if let Some(folder) = folder {
+        folder.put_back(context).await;
+    }
     // What cannot be removed now goes with the work directory.
     if assignment.has_inputs || (needs_own_dir(assignment) && !assignment.worker) {
         let _ = tokio::task::spawn_blocking(move || remove_tree(&scratch)).await;
     }
 
     let ran_ms = Some(began_at.elapsed().as_millis() as u64);
-    let finished =
-        |outcome| FinishedAttempt { log, ran_ms, ..FinishedAttempt::new(assignment.attempt, outcome) };
+    let Usage { peak_memory_bytes, cpu_ms } = usage;
+    let finished = |outcome| FinishedAttempt {
+        log,
+        ran_ms,
+        peak_memory_bytes,
+        cpu_ms,
+        ..FinishedAttempt::new(assignment.attempt, outcome)
+    };
     match result {
         Ok(output) => FinishedAttempt { output, ..finished(ReportedOutcome::Succeeded) },
         Err(Failure::Command(error)) => {
@@ -96,7 +116,8 @@ async fn run_command(
     started: &mut Started,
 ) -> Result<(), Failure> {
     let own_dir = scratch.join("cwd");
-    let mut order = prepare(context, assignment, &own_dir).await?;
+    let claim = started.claim.insert(stock::claim(context, assignment).await?);
+    let mut order = prepare(context, assignment, &own_dir, claim).await?;
     let inputs_dir =
         if assignment.has_inputs { scratch.join("inputs") } else { context.work_dir.no_inputs() };
     let own = [
@@ -113,14 +134,25 @@ async fn run_command(
             ("SLACKWATER_MISSING", inputs.missing_count.to_string().into()),
         ]
     });
-    order.env.extend(item.chain(own).chain(of_inputs).map(|(name, value)| (name.to_owned(), value)));
+    let folder = started.folder.iter().map(|folder| (outputs::VARIABLE, folder.path.clone().into()));
+    order
+        .env
+        .extend(item.chain(own).chain(of_inputs).chain(folder).map(|(name, value)| (name.to_owned(), value)));
 
     let minder = context.minders.take(assignment.env.get(Caller::VARIABLE).map(String::as_str))?;
     let process = Process::new(minder, log, !inputs.files.is_empty(), writer.is_some());
     let process = process.map_err(|error| Failure::here("cannot start a process", &error))?;
     let process = started.process.insert(process);
-    let (ended, deadline) =
-        in_time(assignment, process.run(&order, &inputs.files, writer.as_deref_mut())).await;
+    let watch =
+        started.usage.watch(&context.minders.census, process.minder.pid, assignment.resources.as_ref());
+    let run = async {
+        tokio::select! {
+            biased;
+            ended = process.run(&order, &inputs.files, writer.as_deref_mut()) => ended,
+            failure = watch => Err(failure),
+        }
+    };
+    let (ended, deadline) = in_time(assignment, run).await;
     process.wait_for_helpers(ended.is_ok(), deadline).await;
     if ended.is_err() {
         started.failed_output = writer.and_then(|writer| process.output_so_far(writer));
@@ -142,14 +174,21 @@ async fn execute(
         inputs = inputs::fetch(context, assignment.attempt, &dir, &scratch.join("inputs.jsonl")).await?;
     }
     let unwritable = |error| Failure::here("cannot write the output", &error);
-    let mut writer = assignment
-        .output
-        .as_ref()
-        .map(|_| PartitionWriter::new(context, scratch.with_extension("output")).hashing());
+    let partition = || PartitionWriter::new(context, scratch.with_extension("output")).hashing();
+    let by_key = assignment.split.as_ref().filter(|split| split.partition_by.is_some());
+    let mut writer = assignment.output.as_ref().map(|_| match by_key {
+        Some(_) => PartitionWriter::new(context, scratch.with_extension("lines")),
+        None => partition(),
+    });
+    started.folder = writer.as_ref().map(|_| Folder::take(context)).transpose()?;
     if assignment.worker {
         let service = started.service.insert(Service::new(context, assignment, log).await?);
-        let (ended, _) =
-            in_time(assignment, service.run(context, assignment, &inputs, writer.as_mut())).await;
+        let task = Task {
+            assignment,
+            inputs: &inputs,
+            outputs: started.folder.as_ref().map(|folder| &*folder.path),
+        };
+        let (ended, _) = in_time(assignment, service.run(context, task, writer.as_mut())).await;
         let so_far =
             writer.as_ref().map(PartitionWriter::so_far).filter(|(_, length)| ended.is_err() && *length > 0);
         started.failed_output = so_far.map(|(start, length)| FailedOutput::new(start, length));
@@ -158,9 +197,21 @@ async fn execute(
         run_command(context, (assignment, scratch, &inputs), log, writer.as_mut(), started).await?;
     }
 
-    let (Some(writer), Some(target)) = (writer, &assignment.output) else { return Ok(None) };
+    let (Some(mut writer), Some(target), Some(folder)) = (writer, &assignment.output, &mut started.folder)
+    else {
+        return Ok(None);
+    };
+    let parts = match by_key {
+        Some(split) => {
+            let (lines, _) =
+                std::mem::replace(&mut writer, partition()).finish(false).await.map_err(unwritable)?;
+            Some(folder.pack_lines(split, lines, &mut writer).await?)
+        }
+        None => folder.pack_files(assignment.split.as_ref(), &mut writer).await?,
+    };
     // Only beside a very short task does a file cost anything.
-    let (written, output) = writer.finish(*was_sent_ahead || assignment.worker).await.map_err(unwritable)?;
+    let may_stay_in_memory = (*was_sent_ahead || assignment.worker) && parts.is_none();
+    let (written, output) = writer.finish(may_stay_in_memory).await.map_err(unwritable)?;
     let copy = PartitionCopy {
         dataset: target.dataset.to_string(),
         index: target.index,
@@ -170,14 +221,14 @@ async fn execute(
         sha256: output.sha256,
     };
     context.work_dir.mending(|| context.partitions.publish(&written, copy.clone())).map_err(unwritable)?;
-    Ok(Some(output))
+    Ok(Some(Output { parts, ..output }))
 }
 
 fn needs_own_dir(assignment: &Assignment) -> bool {
     assignment.cwd.is_none() || assignment.files.is_some()
 }
 
-fn create_dir(context: &Context, dir: &Path) -> Result<(), Failure> {
+pub(crate) fn create_dir(context: &Context, dir: &Path) -> Result<(), Failure> {
     let created = context.work_dir.mending(|| std::fs::create_dir_all(dir));
     created.map_err(|error| Failure::here(&format!("cannot create {}", dir.display()), &error))
 }
@@ -187,6 +238,7 @@ pub(crate) async fn prepare(
     context: &Context,
     assignment: &Assignment,
     own_dir: &Path,
+    claim: &Claim,
 ) -> Result<Order, Failure> {
     let Some((program, arguments)) = assignment.command.as_deref().and_then(<[String]>::split_first) else {
         return Err(Failure::Executor(
@@ -202,11 +254,12 @@ pub(crate) async fn prepare(
     let of_stage = assignment.env.iter().filter(|(name, _)| *name != Caller::VARIABLE);
     let of_stage = of_stage.map(|(name, value)| (name.as_str(), value.into()));
     let env = [("PWD", cwd.clone().into_os_string())].into_iter().chain(of_stage).chain(files);
+    let claimed = claim.variables(&assignment.env).into_iter().map(|(name, value)| (name, value.into()));
     Ok(Order {
         program: program.clone(),
         arguments: arguments.to_vec(),
         cwd: cwd.into(),
-        env: env.map(|(name, value)| (name.to_owned(), value)).collect(),
+        env: env.map(|(name, value)| (name.to_owned(), value)).chain(claimed).collect(),
         ok_exit_codes: assignment.ok_exit_codes.clone(),
         is_worker: assignment.worker,
     })

@@ -57,6 +57,11 @@ impl WorkDir {
         self.path.join("scratch")
     }
 
+    /// Made when it is needed, and so never mended.
+    pub fn outputs(&self) -> PathBuf {
+        self.path.join("outputs")
+    }
+
     /// The folder of inputs that all tasks without any share. It is empty and read-only.
     pub fn no_inputs(&self) -> PathBuf {
         self.path.join("no-inputs")

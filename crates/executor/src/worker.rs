@@ -3,7 +3,7 @@
 use std::{
     io,
     path::{Path, PathBuf},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use encoding_rs::{Decoder, UTF_8};
@@ -19,12 +19,14 @@ use tokio::{
 use crate::{
     Caller, Context,
     failure::Failure,
+    gauge::{Meter, Usage},
     inputs::{self, Inputs},
     logs::LogWriter,
     minder::messages::Report,
     minders::{Minder, Minders, exit_in},
     partition_writer::PartitionWriter,
     process::{BUFFER_BYTES, LARGEST_PIPE_BYTES},
+    stock::{self, Claim},
     task,
     tree::remove_tree,
 };
@@ -35,8 +37,20 @@ const QUOTED_CHARACTERS: usize = 60;
 /// For a worker whose tasks have ended, or that has closed its end, to exit by itself.
 const EXIT_WAIT: Duration = Duration::from_secs(2);
 
+#[derive(Clone, Copy)]
+pub(crate) struct Task<'a> {
+    pub assignment: &'a Assignment,
+    pub inputs: &'a Inputs,
+    pub outputs: Option<&'a Path>,
+}
+
 pub(crate) struct Worker {
     minder: Minder,
+    /// It keeps this between two tasks, since what it has loaded stays in that memory or on that device.
+    claim: Claim,
+    meter: Meter,
+    /// Of its current task.
+    usage: Usage,
     channel: Channel,
     printed: Printed,
     dir: PathBuf,
@@ -60,7 +74,8 @@ enum Answer {
 
 impl Worker {
     pub async fn start(context: &Context, assignment: &Assignment, dir: PathBuf) -> Result<Self, Failure> {
-        let order = task::prepare(context, assignment, &dir).await?;
+        let claim = stock::claim(context, assignment).await?;
+        let order = task::prepare(context, assignment, &dir, &claim).await?;
         let mut minder = context.minders.take(assignment.env.get(Caller::VARIABLE).map(String::as_str))?;
         let start = async {
             let ((their_tasks, tasks), (answers, their_answers)) = (io::pipe()?, io::pipe()?);
@@ -72,25 +87,37 @@ impl Worker {
         };
         let (channel, printed) =
             start.await.map_err(|error| Failure::here("cannot start a process", &error))?;
-        Ok(Self { minder, channel, printed, dir, is_ready: false })
+        Ok(Self {
+            minder,
+            claim,
+            meter: Meter::default(),
+            usage: Usage::default(),
+            channel,
+            printed,
+            dir,
+            is_ready: false,
+        })
     }
 
     pub async fn run(
         &mut self,
         context: &Context,
-        (assignment, inputs): (&Assignment, &Inputs),
+        task: Task<'_>,
         log: &LogWriter,
         output: Option<&mut PartitionWriter<'_>>,
     ) -> Result<(), Failure> {
-        self.is_ready = false;
+        (self.is_ready, self.usage) = (false, Usage::default());
+        let (census, minder, began_at) = (&context.minders.census, self.minder.pid, Instant::now());
         // Answers go first, since it may exit right after its last one.
         let answer = tokio::select! {
             biased;
-            answer = self.channel.serve(context, assignment, inputs, output) => answer?,
+            answer = self.channel.serve(context, task, output) => answer?,
+            failure = self.usage.watch(census, minder, task.assignment.resources.as_ref()) => return Err(failure),
             () = self.printed.copy_to(log) => Answer::Closed,
             // A child of its own may keep the channel open.
             report = exit_of(&mut self.minder) => return Err(failure_of(report)),
         };
+        self.usage.raise_to(self.meter.read(census, minder, began_at.elapsed()).await);
         self.is_ready = !matches!(answer, Answer::Closed);
         match answer {
             Answer::Done => Ok(()),
@@ -99,6 +126,11 @@ impl Worker {
                 .await
                 .map_or_else(|_| broken("it closed its end, and went on"), failure_of)),
         }
+    }
+
+    /// Of the task that has just ended, however it did.
+    pub fn take_usage(&mut self) -> Usage {
+        self.meter.since_last_task(self.usage)
     }
 
     /// Whether all of its last task is still in the pipe.
@@ -113,7 +145,7 @@ impl Worker {
 
     /// Asks it to exit, and then ends whatever is left of it.
     pub async fn retire(self) {
-        let Self { mut minder, channel, mut printed, dir, .. } = self;
+        let Self { mut minder, channel, mut printed, dir, claim, .. } = self;
         drop(channel);
         let nowhere = LogWriter::default();
         tokio::select! {
@@ -121,6 +153,7 @@ impl Worker {
             () = printed.copy_to(&nowhere) => {}
         }
         clear_away(minder, dir).await;
+        drop(claim);
     }
 
     /// Ends it as a task's process is ended. Its last words go to `log`.
@@ -163,8 +196,7 @@ impl Channel {
     async fn serve(
         &mut self,
         context: &Context,
-        assignment: &Assignment,
-        Inputs { files, missing_count, manifest }: &Inputs,
+        Task { assignment, inputs: Inputs { files, missing_count, manifest }, outputs }: Task<'_>,
         mut output: Option<&mut PartitionWriter<'_>>,
     ) -> Result<Answer, Failure> {
         let Assignment { attempt, job, stage, index, item, payload, .. } = assignment;
@@ -172,6 +204,7 @@ impl Channel {
             "attempt": attempt, "job": job, "stage": stage, "index": index, "item": item, "payload": payload,
             "inputs": Vec::from_iter(files.iter().map(|file| file.to_string_lossy())),
             "manifest": manifest.as_deref().map(Path::to_string_lossy), "missing": missing_count,
+            "outputs": outputs.map(Path::to_string_lossy),
         });
         self.sent_bytes = 0;
         let (mut is_open, prefix) = (self.send(&task).await, format!("{attempt} "));

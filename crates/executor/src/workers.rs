@@ -7,13 +7,18 @@ use std::{
     time::Duration,
 };
 
-use slackwater_model::Assignment;
+use slackwater_model::{Assignment, Resources};
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
 use crate::{
-    Context, failure::Failure, files, inputs::Inputs, logs::LogWriter, partition_writer::PartitionWriter,
-    worker::Worker,
+    Context,
+    failure::Failure,
+    files,
+    gauge::Usage,
+    logs::LogWriter,
+    partition_writer::PartitionWriter,
+    worker::{Task, Worker},
 };
 
 /// What a worker was started with. It serves every stage that would start the same.
@@ -23,6 +28,7 @@ struct Definition {
     env: BTreeMap<String, String>,
     cwd: Option<String>,
     files: Option<PathBuf>,
+    resources: Resources,
 }
 
 pub(crate) struct Workers {
@@ -57,6 +63,18 @@ impl Workers {
         idle.drain(..surplus).for_each(|(_, worker, _)| drop(self.leaving.spawn(worker.retire())));
     }
 
+    /// Ends the longest idle of those whose resources are `wanted`, and returns whether there was one.
+    pub async fn end_one(&self, wanted: impl Fn(&Resources) -> bool) -> bool {
+        let found = {
+            let mut idle = self.idle();
+            idle.iter()
+                .position(|(definition, ..)| wanted(&definition.resources))
+                .and_then(|at| idle.remove(at))
+        };
+        let Some((_, worker, _)) = found else { return false };
+        self.leaving.spawn(worker.retire()).await.is_ok()
+    }
+
     pub fn end_those_left_idle(&self) {
         let recent = self.idle().iter().filter(|(.., since)| since.elapsed() < self.kept_for).count();
         self.keep_at_most(recent);
@@ -81,7 +99,9 @@ impl Service {
     pub async fn new(context: &Context, assignment: &Assignment, log: LogWriter) -> Result<Self, Failure> {
         let (Assignment { command, env, cwd, .. }, files) =
             (assignment, files::version(context, assignment).await?);
-        let definition = Definition { command: command.clone(), env: env.clone(), cwd: cwd.clone(), files };
+        let resources = assignment.resources.clone().unwrap_or_default();
+        let definition =
+            Definition { command: command.clone(), env: env.clone(), cwd: cwd.clone(), files, resources };
         let worker = context.workers.take(&definition);
         Ok(Self { definition, worker, log, busy: context.workers.busy.clone() })
     }
@@ -89,12 +109,11 @@ impl Service {
     pub async fn run(
         &mut self,
         context: &Context,
-        assignment: &Assignment,
-        inputs: &Inputs,
+        task @ Task { assignment, .. }: Task<'_>,
         mut output: Option<&mut PartitionWriter<'_>>,
     ) -> Result<(), Failure> {
         if let Some(warm) = &mut self.worker {
-            let ended = warm.run(context, (assignment, inputs), &self.log, output.as_deref_mut()).await;
+            let ended = warm.run(context, task, &self.log, output.as_deref_mut()).await;
             // One that has ended or broken between two tasks is not this one's fault.
             let is_unwritten = output.as_ref().is_none_or(|output| output.so_far().1 == 0);
             if warm.is_ready || !(warm.has_not_begun() && is_unwritten) {
@@ -108,11 +127,12 @@ impl Service {
         context.workers.keep_at_most(context.workers.slots.saturating_sub(Arc::strong_count(&self.busy) - 1));
         let dir = context.scratch.join(format!("{}.worker", assignment.attempt));
         let worker = self.worker.insert(Worker::start(context, assignment, dir).await?);
-        worker.run(context, (assignment, inputs), &self.log, output).await
+        worker.run(context, task, &self.log, output).await
     }
 
     /// Keeps the worker if it is ready for another task. Returns what is kept of the log.
-    pub async fn end(self, context: &Context) -> String {
+    pub async fn end(mut self, context: &Context, usage: &mut Usage) -> String {
+        *usage = self.worker.as_mut().map(Worker::take_usage).unwrap_or_default();
         match self.worker {
             Some(mut worker) if worker.is_ready => {
                 worker.catch_up(&self.log);

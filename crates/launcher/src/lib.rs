@@ -9,7 +9,7 @@ mod local;
 use async_trait::async_trait;
 pub use kubernetes::{Cluster, PodLauncher};
 pub use local::LocalLauncher;
-use slackwater_model::{Duration, ExecutorId, LauncherSpec};
+use slackwater_model::{Duration, ExecutorId, LauncherSpec, Resources};
 
 #[async_trait]
 pub trait Launcher: Send + Sync {
@@ -32,7 +32,19 @@ pub struct Launch {
     pub token: String,
     pub group: String,
     pub slots: u32,
+    pub resources: Resources,
+    /// How many executors its pool may have at a time.
+    pub most_executors: u32,
     pub drain_timeout: Duration,
+}
+
+impl Launch {
+    /// What tells an executor of its `resources`, without the prefix `SLACKWATER_`.
+    fn resource_variables(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let counts = Vec::from_iter(self.resources.counted().map(|(name, count)| format!("{name}={count}")));
+        let memory = (self.resources.memory() > 0).then(|| ("MEMORY", self.resources.memory().to_string()));
+        memory.into_iter().chain((!counts.is_empty()).then(|| ("RESOURCES", counts.join(" "))))
+    }
 }
 
 /// Something that a launcher has seen of an executor.

@@ -52,6 +52,7 @@ const ADOPTED_POLL: Duration = Duration::from_millis(500);
 
 /// Beside the root, which holds nothing but homes.
 const URL_FILE: &str = "server-urls";
+const ID_LOCKS: &str = "id-locks";
 
 #[derive(Clone)]
 pub struct LocalLauncher(Arc<Shared>);
@@ -140,6 +141,10 @@ impl LocalLauncher {
             .envs(std::env::vars_os().filter(|(name, _)| is_inherited(name)))
             .env("SLACKWATER_WORK_DIR", home.work_dir())
             .env("SLACKWATER_GIVE_UP_AFTER", limits::OUTAGE.to_string())
+            .envs(launch.resource_variables().map(|(name, value)| (format!("SLACKWATER_{name}"), value)))
+            // They are on one machine, so the first device of one is that of the next.
+            .env("SLACKWATER_ID_LOCKS", self.0.root.with_file_name(ID_LOCKS))
+            .env("SLACKWATER_ID_SHARERS", launch.most_executors.to_string())
             .envs(env.iter().flatten())
             .env("SLACKWATER_URL", &launch.url)
             .env("SLACKWATER_URL_FILE", self.0.root.with_file_name(URL_FILE))

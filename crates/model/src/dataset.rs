@@ -60,6 +60,14 @@ pub struct Dataset {
     #[cfg(feature = "latest")]
     #[serde(default)]
     pub is_partial: bool,
+    /// So many of its `bytes` are files and the indexes of parts, and not standard output.
+    #[cfg(feature = "latest")]
+    #[serde(default)]
+    pub part_bytes: u64,
+    /// How many numbered parts each partition has, if its stage has `parts`.
+    #[cfg(feature = "latest")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parts: Option<u32>,
 }
 
 /// When data goes, unless someone releases or keeps it first.
@@ -128,6 +136,10 @@ pub struct Partition {
     #[cfg(feature = "latest")]
     #[serde(default)]
     pub stored: bool,
+    /// How many parts it has. If it has any, `bytes` is the length of its standard output, and `sha256` is null.
+    #[cfg(feature = "latest")]
+    #[serde(default)]
+    pub parts: u32,
 }
 
 /// A change to a dataset.

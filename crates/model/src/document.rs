@@ -16,7 +16,9 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
-use crate::{DatasetId, Duration, ExecutorId, FieldError, Lifetime, Problem, Tolerance, limits, text};
+use crate::{
+    DatasetId, Duration, ExecutorId, FieldError, Lifetime, Problem, Resources, Tolerance, limits, text,
+};
 
 /// A request body with rules of its own.
 pub trait Document: DeserializeOwned + ToSchema + 'static {
@@ -67,6 +69,17 @@ impl Faults {
 
     pub fn into_result(self) -> Result<(), Problem> {
         if self.0.is_empty() { Ok(()) } else { Err(Problem::invalid(self.0)) }
+    }
+
+    /// Runs the rules of something that is inside the field `parent`.
+    pub(crate) fn within(&mut self, parent: &str, check: impl FnOnce(&mut Self)) {
+        let prefix = format!("{parent}.");
+        let inner = |fault: &FieldError| {
+            Some(FieldError { field: fault.field.strip_prefix(&prefix)?.to_owned(), ..fault.clone() })
+        };
+        let mut faults = Self(self.0.iter().filter_map(inner).collect());
+        check(&mut faults);
+        faults.0.into_iter().for_each(|fault| self.add(format!("{prefix}{}", fault.field), fault.message));
     }
 
     pub(crate) fn check(&mut self, field: impl Into<String>, result: Result<(), String>) {
@@ -157,6 +170,9 @@ impl Walk<'_> {
             return true;
         }
         let verdict = match (kinds.first().and_then(Value::as_str), value) {
+            (Some("object"), Value::Object(fields)) if schema["format"] == Resources::FORMAT => {
+                self.resources(fields, path)
+            }
             (Some("object"), Value::Object(fields)) => return self.object(schema, fields, path),
             (Some("array"), Value::Array(items)) => {
                 let mut is_sound = true;
@@ -176,6 +192,17 @@ impl Walk<'_> {
             (_, value) => check_any(value),
         };
         verdict.map_err(|message| self.faults.add(path.spell(), message)).is_ok()
+    }
+
+    fn resources(&mut self, fields: &mut Map<String, Value>, path: &Path<'_>) -> Result<(), String> {
+        if fields.len() > limits::RESOURCES {
+            return Err(format!("must name at most {} resources", limits::RESOURCES));
+        }
+        fields.retain(|name, value| {
+            let amount = if value.is_null() { Ok(0) } else { Resources::read_amount(name, value) };
+            amount.map_err(|rule| self.faults.add(Path::Field(path, name).spell(), rule)).is_ok()
+        });
+        Ok(())
     }
 
     /// A choice is either "this or null", or among objects told apart by their `kind`.

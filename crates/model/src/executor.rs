@@ -51,13 +51,26 @@ pub struct Executor {
     #[cfg(feature = "latest")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub own_work: Option<crate::OwnWork>,
+    /// The one of its group's `pools` that launched it.
+    #[cfg(feature = "latest")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
+    /// What it has besides slots.
+    #[cfg(feature = "latest")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resources: Option<crate::Resources>,
+    /// What its open attempts take together, if any of them has `resources`.
+    #[cfg(feature = "latest")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub used: Option<crate::Resources>,
 }
 
 #[cfg(feature = "latest")]
 impl Executor {
     /// With attempts, and with work of its own.
     pub fn busy_slots(&self) -> u32 {
-        self.running + self.own_work.as_ref().map_or(0, |work| work.busy_slots)
+        self.used.as_ref().map_or(self.running, crate::Resources::slots)
+            + self.own_work.as_ref().map_or(0, |work| work.busy_slots)
     }
 }
 

@@ -2,18 +2,22 @@
 
 mod launcher;
 mod pods;
+mod pools;
 mod rules;
 mod settings;
 
+use std::collections::BTreeMap;
+
 pub use launcher::LauncherSpec;
+pub use pools::*;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 pub use settings::*;
 use utoipa::ToSchema;
 
-use crate::{Duration, EngineSpec, Lifetime, StoreName, StoreWhen, Time};
+use crate::{Duration, EngineSpec, Lifetime, Resources, StoreName, StoreWhen, Time};
 
-/// A named pool of executors with one launcher, one scaling policy and one queue.
+/// Executors that share one queue and their data, with what launches and scales them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct Group {
@@ -49,11 +53,25 @@ pub struct GroupSpec {
     /// With one, its executors are that engine's workers, and it takes no jobs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub engine: Option<EngineSpec>,
+    /// What each executor of its own launcher has besides slots.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resources: Option<Resources>,
+    /// Further kinds of executor, by name. They are for what its own launcher cannot run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pools: Option<BTreeMap<String, PoolSpec>>,
 }
 
 impl GroupSpec {
     pub fn new(launcher: LauncherSpec) -> Self {
-        Self { launcher, dynamic_allocation: None, data: None, paused: None, engine: None }
+        Self {
+            launcher,
+            dynamic_allocation: None,
+            data: None,
+            paused: None,
+            engine: None,
+            resources: None,
+            pools: None,
+        }
     }
 }
 
@@ -196,6 +214,10 @@ pub struct GroupStatus {
     #[cfg(feature = "latest")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub demand: Option<crate::DemandStatus>,
+    /// If it has `pools`: its own, and then those, in the order in which they are tried.
+    #[cfg(feature = "latest")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pools: Vec<PoolStatus>,
 }
 
 /// A group's slots by the state of their executor.
@@ -205,7 +227,7 @@ pub struct Slots {
     pub active: u64,
     pub booting: u64,
     pub draining: u64,
-    /// Those, active or draining, that run an attempt or an executor's own work.
+    /// Those, active or draining, that are taken by an attempt or an executor's own work.
     pub busy: u64,
 }
 
@@ -217,10 +239,18 @@ pub struct LaunchRequest {
     /// How many executors to launch.
     #[schema(minimum = 1, maximum = 1000)]
     pub count: u32,
+    /// One of the group's `pools`; its own launcher if left out.
+    #[cfg(feature = "latest")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
 }
 
 impl LaunchRequest {
     pub fn new(count: u32) -> Self {
-        Self { count }
+        Self {
+            count,
+            #[cfg(feature = "latest")]
+            pool: None,
+        }
     }
 }

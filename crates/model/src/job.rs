@@ -71,7 +71,7 @@ pub struct Stage {
     #[schema(required)]
     pub dataset: Option<DatasetId>,
     pub tasks: TaskCounts,
-    /// Since when its inputs have been there. If a retry runs it again, these three times start afresh.
+    /// Since when a task of it has had its inputs. If a retry runs it again, these three times start afresh.
     #[schema(required)]
     pub ready_at: Option<Time>,
     /// When its first task started.
@@ -98,6 +98,10 @@ pub struct Stage {
     #[cfg(feature = "latest")]
     #[serde(default)]
     pub definition: u32,
+    /// What each of its tasks needs, if it says.
+    #[cfg(feature = "latest")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resources: Option<crate::Resources>,
 }
 
 /// A stage's tasks by state. The states add up to `total`.
@@ -175,6 +179,14 @@ pub struct Attempt {
     #[cfg(feature = "latest")]
     #[serde(default)]
     pub failed_output_bytes: u64,
+    /// The most memory that its processes had at a time, if its executor has measured that.
+    #[cfg(feature = "latest")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peak_memory_bytes: Option<u64>,
+    /// The processor time of its processes, likewise.
+    #[cfg(feature = "latest")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_ms: Option<u64>,
 }
 
 wire_enum! {

@@ -14,7 +14,7 @@ use serde_json::Value;
 pub use tolerance::Tolerance;
 use utoipa::ToSchema;
 
-use crate::{DatasetId, Document, Duration, Faults, ItemForm, Lifetime, limits};
+use crate::{DatasetId, Document, Duration, Faults, ItemForm, Lifetime, Resources, limits};
 
 /// A list of stages to run in one group.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -45,7 +45,7 @@ pub struct JobSpec {
     /// How long the job's data stays after it has ended; the group's setting if left out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result_ttl: Option<Lifetime>,
-    /// A stage starts when the stages that it reads have finished.
+    /// A task starts when what it reads is there.
     pub stages: Vec<StageSpec>,
     /// In a definition that is read back, the name of the token that submitted it. A submission ignores it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -104,7 +104,7 @@ wire_enum! {
 }
 
 /// A number of like tasks: one for each of `items`, or `count`, or one for each partition of an
-/// input read with mode `each`, or else one.
+/// input read with mode `each`, or one for each part of an input read with mode `part`, or else one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct StageSpec {
@@ -166,6 +166,21 @@ pub struct StageSpec {
     /// Its command is started once for each slot, and is given task after task over the worker protocol.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub worker: Option<bool>,
+    /// What each task needs; one slot if left out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resources: Option<Resources>,
+    /// Each task writes this many numbered parts, for a stage that reads them with mode `part`.
+    #[schema(minimum = 1, maximum = 20_000)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parts: Option<u32>,
+    /// Each line of standard output goes to the part that the hash of this field chooses: 1 for the first, and 0 for
+    /// the whole line. Without it, a task writes its parts as the files `0`, `1`, … in `$SLACKWATER_OUTPUTS`.
+    #[schema(maximum = 1000)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partition_by: Option<u32>,
+    /// The one ASCII character between those fields; any run of spaces and tabs if left out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub separator: Option<String>,
 }
 
 /// Files that each task finds in its scratch directory. An executor fetches them once.
@@ -299,5 +314,7 @@ wire_enum! {
         All = "all",
         /// The partition with the task's own index.
         Each = "each",
+        /// Of every partition, the numbered part with the task's own index.
+        Part = "part" if feature = "latest",
     }
 }

@@ -27,12 +27,15 @@ mod job_spec;
 pub mod limits;
 mod log;
 mod page;
+mod parts;
 mod problem;
 mod protocol;
+mod resources;
 mod store;
 pub mod text;
 mod time;
 mod token;
+mod usage;
 mod waiting;
 mod word;
 #[doc(hidden)]
@@ -62,11 +65,14 @@ pub use job_spec::*;
 #[doc(hidden)]
 pub use log::Log;
 pub use page::*;
+pub use parts::*;
 pub use problem::*;
 pub use protocol::*;
+pub use resources::Resources;
 pub use store::*;
 pub use time::*;
 pub use token::*;
+pub use usage::*;
 pub use waiting::*;
 #[cfg(feature = "latest")]
 pub use word::UnknownWord;

@@ -151,3 +151,24 @@ pub const DEMAND_TTL: Duration = Duration::from_mins(24 * 60);
 pub const ENGINE_ANSWER_BYTES: usize = 32 << 20;
 /// The problems of an engine that are kept; each application of Spark may have its own.
 pub const ENGINE_PROBLEMS: usize = 10;
+/// Names in one `resources`; a placement looks at each.
+pub const RESOURCES: usize = 32;
+/// Of one counted resource.
+pub const RESOURCE_COUNT: u32 = 1_000_000;
+/// Ids of one resource on one executor; a task may keep a file open for each of its own.
+pub const RESOURCE_IDS: usize = 64;
+/// No process runs in less, so a smaller number has lost its unit.
+pub const MEMORY_BYTES: std::ops::RangeInclusive<u64> = 1 << 20..=1 << 50;
+/// Pools of one group, besides its own; a round plans each.
+pub const POOLS: usize = 16;
+/// Files or numbered parts of one task. Their index is read in one piece.
+pub const PARTS_PER_PARTITION: u32 = 20_000;
+/// The path of such a file; macOS allows no more.
+pub const PART_NAME_BYTES: usize = 1024;
+/// One line that `partition_by` sends to a part; it is held in memory.
+pub const LINE_BYTES: usize = 64 << 20;
+/// Attempts of one stage that its usage is worked out from, on every refresh of its page.
+pub const USAGE_SAMPLE: u32 = 5000;
+/// Partitions of which one request fetches a part from an executor, and the largest part that comes with the answer.
+pub const PARTS_PER_BATCH: usize = 64;
+pub const BATCHED_PART_BYTES: u64 = 128 << 10;

@@ -31,9 +31,14 @@ pub struct Registration {
     /// With `copy` it receives hand-offs, and with `ahead` tasks before their turn. With `batch` it serves many small
     /// partitions in one answer, and with `logs` the logs of running tasks. With `upload` it sends partitions to
     /// presigned URLs. Only with `files`, `exit_codes` and `workers` does it get tasks that have `files`,
-    /// `ok_exit_codes` and `worker`. Only with `engines` can it join a group that has an `engine`.
+    /// `ok_exit_codes` and `worker`. Likewise with `resources` for those that have `resources`, and with `parts` for
+    /// those that write or read parts. Only with `engines` can it join a group that has an `engine`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub capabilities: Option<Vec<String>>,
+    /// Its `memory`, and the count of anything else that it has besides slots.
+    #[cfg(feature = "latest")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resources: Option<crate::Resources>,
 }
 
 impl Registration {
@@ -45,6 +50,10 @@ impl Registration {
         faults.check("group", check_name(&self.group, limits::NAME_BYTES));
         if !(1..=limits::SLOTS).contains(&self.slots) {
             faults.add("slots", format!("must be a whole number from 1 to {}", limits::SLOTS));
+        }
+        #[cfg(feature = "latest")]
+        if self.resources.as_ref().is_some_and(|all| all.iter().count() > limits::RESOURCES) {
+            faults.add("resources", format!("must name at most {} resources", limits::RESOURCES));
         }
         faults.label("name", self.name.as_deref());
         faults.label("host", self.host.as_deref());
@@ -210,6 +219,14 @@ pub struct FinishedAttempt {
     #[cfg(feature = "latest")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failed_output: Option<FailedOutput>,
+    /// The most memory that its processes had at a time.
+    #[cfg(feature = "latest")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peak_memory_bytes: Option<u64>,
+    /// The processor time of its processes.
+    #[cfg(feature = "latest")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_ms: Option<u64>,
 }
 
 /// The start of a failed attempt's standard output.
@@ -251,6 +268,10 @@ impl FinishedAttempt {
             ran_ms: None,
             #[cfg(feature = "latest")]
             failed_output: None,
+            #[cfg(feature = "latest")]
+            peak_memory_bytes: None,
+            #[cfg(feature = "latest")]
+            cpu_ms: None,
         }
     }
 }
@@ -272,6 +293,10 @@ pub struct Output {
     pub bytes: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sha256: Option<Checksum>,
+    /// If it has parts, where they are among those bytes.
+    #[cfg(feature = "latest")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parts: Option<crate::PartLayout>,
 }
 
 /// A partition's bytes on one executor.
@@ -323,6 +348,14 @@ pub struct Source {
     #[cfg(feature = "latest")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub item: Option<String>,
+    /// If it has parts, where they are among its bytes.
+    #[cfg(feature = "latest")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parts: Option<crate::PartLayout>,
+    /// Of an input with mode `part`, the number of the one part to read.
+    #[cfg(feature = "latest")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub part: Option<u32>,
 }
 
 /// An object in a store that has the bytes of a source, perhaps among others.
@@ -354,6 +387,12 @@ impl Source {
         self.presigned = None;
         let others = others.map(|OtherHolder { url, key }| Self { url, key, ..self.clone() });
         direct.into_iter().chain([self.clone()]).chain(others).collect()
+    }
+
+    /// The length of what its task has written to standard output.
+    #[cfg(feature = "latest")]
+    pub fn output_bytes(&self) -> u64 {
+        self.parts.map_or(self.bytes, |parts| parts.output_bytes)
     }
 
     pub fn copy(&self) -> PartitionCopy {
@@ -446,6 +485,26 @@ pub struct Assignment {
     #[cfg(feature = "latest")]
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub worker: bool,
+    /// What it may use, if its stage says. The server never gives an executor more than it has.
+    #[cfg(feature = "latest")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resources: Option<crate::Resources>,
+    /// The numbered parts that its output is to have.
+    #[cfg(feature = "latest")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub split: Option<Split>,
+}
+
+/// A stage's `parts`, `partition_by` and `separator`.
+#[cfg(feature = "latest")]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(may_grow, non_exhaustive)]
+pub struct Split {
+    pub parts: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partition_by: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub separator: Option<String>,
 }
 
 /// The partition that an attempt is to write.

@@ -27,7 +27,7 @@ wire_enum! {
         MaxRunning = "max_running",
         /// Its group is paused.
         Paused = "paused",
-        /// An earlier stage has not finished, or a partition could not be fetched.
+        /// An earlier stage has not made what it reads, or a partition could not be fetched.
         Input = "input",
         /// It has output, and every executor is short of disk.
         Disk = "disk",
@@ -37,6 +37,10 @@ wire_enum! {
         Items = "items",
         /// Its stage has run, and the job succeeds once the store has its result.
         Store = "store",
+        /// No executor has its stage's `resources` free.
+        Resources = "resources",
+        /// Its stage is as far ahead as it may be of one that reads `each` of its partitions.
+        Readers = "readers",
     }
 }
 

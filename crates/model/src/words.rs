@@ -120,6 +120,8 @@ pub fn waiting(all: &[crate::WaitingTasks]) -> String {
             Cancelling => "their job's cancellation",
             Items => "more items",
             Store => "the store",
+            Resources => "resources",
+            Readers => "a later stage to catch up",
             Unknown(word) => word.as_str(),
         };
         format!("{} for {what}", number(tasks))

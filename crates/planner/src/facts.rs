@@ -56,8 +56,11 @@ pub enum Fact {
     OutputWritten(CopyKey, Content),
     /// Whether the stages that read it are done with it.
     OutputConsumed(DatasetId, bool),
+    /// The same for a single partition.
+    PartitionConsumed(PartitionKey),
     /// Tasks will write to it again.
     OutputNeeded(DatasetId),
+    PartitionNeeded(PartitionKey),
     /// It was made from an input that has changed since, and is to be written anew.
     OutputOutdated(DatasetId),
     /// Its job runs again.

@@ -21,6 +21,8 @@ pub use health::Standing;
 use slackwater_model::{ExecutorId, ExecutorState, Problem, Time};
 use slackwater_records::{Changes, ExecutorRecord, Usage};
 
+use crate::group::Group;
+
 #[derive(Clone, Debug)]
 pub struct Fleet {
     /// Their `usage` is filled in only when they are saved. Boxed, since a tree that is filled in order
@@ -103,9 +105,11 @@ impl Fleet {
         self.get(id).is_some_and(|record| record.state == state)
     }
 
-    /// Those whose slots count against the maximum.
-    pub fn counted(&self) -> impl Iterator<Item = &ExecutorRecord> {
-        self.iter().filter(|record| matches!(record.state, ExecutorState::Booting | ExecutorState::Active))
+    /// Those whose slots count against the maximum of a pool.
+    pub fn counted(&self, group: &Group, pool: usize) -> impl Iterator<Item = &ExecutorRecord> {
+        let counted =
+            self.iter().filter(|it| matches!(it.state, ExecutorState::Booting | ExecutorState::Active));
+        counted.filter(move |record| group.pool_of(record) == pool)
     }
 
     /// Adds what is known against an executor to the plan's explanation of it.

@@ -1,10 +1,11 @@
 //! The group's own row, with the transaction's time: what every owner goes by.
 
 mod demand;
+mod pools;
 mod store;
 
 pub use demand::OBSERVATION_TTL;
-use slackwater_model::{Duration, GroupSettings, GroupSpec, Problem, Time};
+use slackwater_model::{Duration, GroupSettings, GroupSpec, PoolSettings, Problem, Time};
 use slackwater_records::{Demand, GroupRecord, HostId, NewEvent};
 use uuid::Uuid;
 
@@ -38,6 +39,8 @@ pub type Shift<'a> = &'a dyn Fn(Time) -> Time;
 pub struct Group {
     pub record: GroupRecord,
     pub settings: GroupSettings,
+    /// The group's own first. A pool is known by its position here.
+    pub pools: Vec<PoolSettings>,
     pub server: Server,
     pub now: Time,
     next_id: u64,
@@ -45,7 +48,8 @@ pub struct Group {
 
 impl Group {
     pub fn new(record: GroupRecord, server: Server) -> Self {
-        Self { settings: record.spec.effective(), now: record.served_at, record, server, next_id: 0 }
+        let settings = record.spec.effective();
+        Self { pools: settings.all_pools(), settings, now: record.served_at, record, server, next_id: 0 }
     }
 
     pub fn begin(&mut self, now: Time, entropy: u64) {
@@ -89,16 +93,10 @@ impl Group {
 
     pub fn replace_spec(&mut self, spec: GroupSpec, actor: &str) -> Facts {
         let old = std::mem::replace(&mut self.settings, spec.effective());
-        let (before, after) = (old.dynamic_allocation, self.settings.dynamic_allocation);
+        self.record.spec = spec;
+        self.record.version += 1;
+        self.change_pools(old.engine != self.settings.engine);
         let memory = &mut self.record.memory;
-        let is_outdating = old.launcher != self.settings.launcher
-            || old.engine != self.settings.engine
-            || before.executor_parallelism != after.executor_parallelism;
-        self.record.launcher_version += i64::from(is_outdating);
-        // Any of these may be the cure for launches that fail.
-        if is_outdating || after.boot_timeout > before.boot_timeout {
-            (memory.launch_failure, memory.ended_launch_failure) = (None, None);
-        }
         if old.engine != self.settings.engine {
             // What was seen of the old one must neither grow the group nor let it shrink.
             memory.demand =
@@ -107,13 +105,6 @@ impl Group {
         if old.data.store != self.settings.data.store {
             (memory.store_failure, memory.store_speed) = (None, None);
         }
-        if before != after {
-            // A launch that was timed under the old policy would hold back the new one.
-            memory.next_launch_at = None;
-            memory.must_fit_maximum |= !before.enabled || after.max_parallelism < before.max_parallelism;
-        }
-        self.record.spec = spec;
-        self.record.version += 1;
         let pause = match (old.paused, self.settings.paused) {
             (false, true) => Some("Paused the group.".to_owned()),
             (true, false) => Some("Resumed the group.".to_owned()),
@@ -131,11 +122,13 @@ impl Group {
     /// After the clock was set back.
     pub fn move_back_offs(&mut self, shift: Shift) {
         let memory = &mut self.record.memory;
-        for time in [&mut memory.demand_since, &mut memory.next_launch_at, &mut memory.last_scale_down_at] {
-            *time = time.map(shift);
-        }
-        for failure in [&mut memory.launch_failure, &mut memory.ended_launch_failure].into_iter().flatten() {
-            failure.retry_at = shift(failure.retry_at);
+        for pool in memory.pools.values_mut().chain([&mut memory.own]) {
+            for time in [&mut pool.demand_since, &mut pool.next_launch_at, &mut pool.last_scale_down_at] {
+                *time = time.map(shift);
+            }
+            for failure in [&mut pool.launch_failure, &mut pool.ended_launch_failure].into_iter().flatten() {
+                failure.retry_at = shift(failure.retry_at);
+            }
         }
         memory.demand.iter_mut().for_each(|demand| demand.expires_at = shift(demand.expires_at));
         memory.store_failure.iter_mut().for_each(|failure| failure.retry_at = shift(failure.retry_at));

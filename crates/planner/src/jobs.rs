@@ -6,6 +6,7 @@
 mod ahead;
 mod attempts;
 mod deadlines;
+mod flow;
 mod growth;
 mod index;
 mod job;
@@ -17,7 +18,9 @@ mod remake;
 mod retry;
 mod rows;
 mod settle;
+mod shapes;
 mod stage;
+mod stage_set;
 mod submit;
 mod waits;
 
@@ -33,6 +36,7 @@ pub use index::Turn;
 pub use job::Job;
 pub use lost_inputs::HolderVerdict;
 pub use mend::Mend;
+pub use shapes::Rank;
 use slackwater_model::{AttemptId, DatasetId, ExecutorId, JobId, Time};
 use slackwater_records::{JobRecord, OpenAttempt, Queue, StageDefinition, TaskKey, TaskRecord};
 pub use stage::{ReadyTask, Stage};
@@ -61,6 +65,8 @@ pub struct Jobs {
     settled: BTreeSet<JobId>,
     /// By job and position, the stages whose output may have become both missing and needed.
     to_recheck: BTreeMap<(JobId, u32), Recheck>,
+    /// By position and index, the partitions of which a reader has succeeded.
+    read_partitions: BTreeMap<JobId, BTreeSet<(u32, u32)>>,
 }
 
 /// The keys of the rows that must be saved.
@@ -96,12 +102,14 @@ impl Jobs {
             to_settle: BTreeSet::new(),
             settled: BTreeSet::new(),
             to_recheck: BTreeMap::new(),
+            read_partitions: BTreeMap::new(),
         }
     }
 
     pub fn begin(&mut self, now: Time) {
         self.now = now;
         self.to_recheck.clear();
+        self.read_partitions.clear();
         self.paces.clear();
     }
 
@@ -116,6 +124,10 @@ impl Jobs {
 
     pub fn job(&self, id: JobId) -> &Job {
         &self.jobs[&id]
+    }
+
+    pub fn get(&self, id: JobId) -> Option<&Job> {
+        self.jobs.get(&id)
     }
 
     pub fn stage(&self, task: TaskKey) -> &Stage {
@@ -182,9 +194,12 @@ impl Jobs {
 
     /// Whether a slot that the stage at `position` frees would go to that stage again.
     pub fn keeps_its_slots(&self, id: JobId, position: u32) -> bool {
-        let first = self.job(id).ready_stages().find(|(_, stage)| stage.ready_count() > 0);
-        first.is_some_and(|(first, _)| first == position)
-            && !self.rival_of(id).is_some_and(|rival| rival.takes_a_slot_of(self.job(id)))
+        let job = self.job(id);
+        let mut wanting = job.ready_stages().filter(|(_, stage)| stage.ready_count() > 0);
+        wanting.next().is_some_and(|(first, _)| first == position)
+            && wanting.all(|(_, other)| other.definition().resources.is_empty())
+            && job.fed_by(position).all(|(reader, _)| !job.ready_set().contains(reader))
+            && !self.rival_of(id).is_some_and(|rival| rival.takes_a_slot_of(job))
     }
 
     /// Something outside a job has changed that its course depends on.
@@ -207,7 +222,7 @@ impl Jobs {
 
     fn reindex(&mut self, id: JobId) {
         if let Some(job) = self.jobs.get_mut(&id) {
-            job.stages.iter_mut().for_each(|stage| stage.count_due(self.now));
+            job.bring_up_to(self.now);
             self.index.set(job);
         }
     }
@@ -231,9 +246,14 @@ impl Jobs {
         if self.edit_stage(key.job, key.stage).set_task(key.index, task) {
             self.changed.tasks.insert(key);
         }
+        self.tell_readers(key);
         if is_waiting {
             self.recheck_inputs(key);
         }
+    }
+
+    fn tell_readers(&mut self, task: TaskKey) {
+        self.jobs.entry(task.job).and_modify(|job| job.tell_readers(task));
     }
 
     fn unsettle(&mut self, id: JobId) -> &mut Job {

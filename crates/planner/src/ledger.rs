@@ -8,6 +8,7 @@
 //!
 //! [`Records`]: slackwater_records::Records
 
+mod fit;
 mod forecast;
 mod relay;
 mod requests;
@@ -19,7 +20,7 @@ mod sync;
 use std::collections::BTreeSet;
 
 use slackwater_model::{
-    AttemptId, DrainForecast, Duration, ExecutorId, GroupSettings, Problem, SyncRequest, Time,
+    AttemptId, DrainForecast, Duration, ExecutorId, GroupSettings, PoolSettings, Problem, SyncRequest, Time,
 };
 use slackwater_records::{Changes, ExecutorRecord, GroupRecord};
 pub use storing::WriteFault;
@@ -155,6 +156,10 @@ impl Ledger {
 
     pub fn settings(&self) -> &GroupSettings {
         &self.group.settings
+    }
+
+    pub fn pool_of(&self, executor: &ExecutorRecord) -> &PoolSettings {
+        &self.group.pools[self.group.pool_of(executor)]
     }
 
     pub fn now(&self) -> Time {

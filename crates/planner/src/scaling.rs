@@ -1,4 +1,4 @@
-//! The scale keeper's decision for one round of one group.
+//! The scale keeper's decision for one round of one pool, which in a group without `pools` is the whole group.
 
 mod drains;
 mod explain;
@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use grow::Growth;
 use slackwater_model::{AllocationPolicy, ExecutorId, ExecutorState, Origin, OwnWork, StoreName, Time};
-use slackwater_records::{DrainCause, GoneReason, KeeperMemory};
+use slackwater_records::{DrainCause, GoneReason, PoolMemory};
 
 /// What a round knows about a group.
 #[derive(Clone, Debug, Default)]
@@ -32,6 +32,28 @@ pub struct Snapshot {
     /// A running job has a stage that has not opened yet.
     pub has_stages_to_come: bool,
     pub store: Option<StoreView>,
+    /// If tasks or executors differ, so that a count of slots does not say what is missing.
+    pub packing: Option<Packing>,
+    pub other_pools: OtherPools,
+}
+
+/// What comes of packing the backlog into executors.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Packing {
+    pub missing_executors: u64,
+    /// Tasks that do not fit now, and would not fit a further executor either.
+    pub beyond_help: u64,
+}
+
+/// What the group's other pools have to do with where data goes.
+#[derive(Clone, Debug, Default)]
+pub struct OtherPools {
+    /// The active executors of those that are tried before this one.
+    pub cheaper: Vec<ExecutorView>,
+    /// One of those pools launches an executor for data that has nowhere to go.
+    pub cheaper_one_launches: bool,
+    /// The data of their draining executors that has nowhere to go, if this pool is to take it.
+    pub unplaced_bytes: Option<u64>,
 }
 
 /// What a round knows about the group's object store.
@@ -51,8 +73,10 @@ pub struct ExecutorView {
     pub state: ExecutorState,
     pub origin: Origin,
     pub slots: u32,
-    /// With the slots of its own work.
+    /// Its slots that are taken, by tasks or by its own work.
     pub running: u32,
+    /// Those of them beyond the first of each task.
+    pub further_slots: u32,
     pub own_work: Option<OwnWork>,
     pub last_busy_at: Time,
     pub drain: Option<Drain>,
@@ -85,6 +109,7 @@ impl ExecutorView {
             origin: Origin::Launched,
             slots,
             running: 0,
+            further_slots: 0,
             own_work: None,
             last_busy_at,
             drain: None,
@@ -99,6 +124,10 @@ impl ExecutorView {
             serves_data: true,
             room_bytes: Some(u64::MAX),
         }
+    }
+
+    fn tasks(&self) -> u32 {
+        self.running - self.further_slots
     }
 
     fn is_usable(&self) -> bool {
@@ -140,7 +169,7 @@ pub enum Action {
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
     pub actions: Vec<Action>,
-    pub memory: KeeperMemory,
+    pub memory: PoolMemory,
     /// When a timer runs out, so that the same snapshot could give another plan.
     pub look_again_at: Option<Time>,
     /// Who should take the data of draining executors, the likeliest to stay first.
@@ -154,16 +183,15 @@ pub struct Plan {
 }
 
 /// Decides one round.
-pub fn plan(snapshot: Snapshot, memory: KeeperMemory, policy: &AllocationPolicy, now: Time) -> Plan {
+pub fn plan(snapshot: Snapshot, memory: PoolMemory, policy: &AllocationPolicy, now: Time) -> Plan {
     let mut round =
         Round { snapshot, policy, now, spares: BTreeSet::new(), plan: Plan { memory, ..Plan::default() } };
 
     round.advance_drains();
     let growth = if policy.enabled {
         round.begin_required_drains();
-        let load = round.load();
         let idle = round.observe_idleness();
-        let growth = round.scale_up(load).or_else(|| round.launch_peer());
+        let growth = round.scale_up().or_else(|| round.launch_peer());
         match growth {
             None => round.scale_down(&idle),
             Some(Growth::AtMaximum) => round.replace_one_that_is_set_aside(),
@@ -208,6 +236,20 @@ impl Round<'_> {
 
     fn load(&self) -> u64 {
         self.sum(|executor| executor.running) + self.snapshot.backlog + self.snapshot.unmet_demand
+    }
+
+    /// The same in tasks, for people.
+    fn tasks(&self) -> u64 {
+        self.load() - self.sum(|executor| executor.further_slots)
+    }
+
+    fn missing_slots(&self) -> u64 {
+        let by_count = |load: u64| load.saturating_sub(self.usable_capacity());
+        match self.snapshot.packing.filter(|_| !self.snapshot.is_paused) {
+            Some(packing) => (packing.missing_executors * u64::from(self.policy.executor_parallelism))
+                .max(by_count(self.load() - self.snapshot.backlog)),
+            None => by_count(self.load()),
+        }
     }
 
     fn maximum(&self) -> u64 {

@@ -181,7 +181,8 @@ impl Simulation<'_> {
                 self.listening.insert(executor, self.poll);
             }
             Event::Finishes(executor, attempt) => {
-                let output = self.results.map(|results| Output { bytes: results.bytes, sha256: None });
+                let output =
+                    self.results.map(|results| Output { bytes: results.bytes, sha256: None, parts: None });
                 let finished = vec![FinishedAttempt {
                     output,
                     ..FinishedAttempt::new(attempt, ReportedOutcome::Succeeded)

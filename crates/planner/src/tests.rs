@@ -1,11 +1,13 @@
 mod data_properties;
 mod expiry;
+mod flow;
 mod forecasts;
 mod launch_failures;
 mod own_work;
 mod recorded;
 mod scaling_properties;
 mod scaling_rules;
+mod shapes;
 mod simulation;
 mod steps;
 mod world;

@@ -6,9 +6,12 @@ mod data_checks;
 mod drain_outlook;
 mod hand_off;
 mod orders;
+mod packing;
 mod placement;
+mod reservations;
 mod snapshot;
 mod storing;
+mod supply;
 
 pub use data_checks::DataCheck;
 pub use drain_outlook::DrainOutlook;
@@ -32,6 +35,7 @@ pub fn usage(jobs: &Jobs, catalog: &Catalog, id: ExecutorId) -> Usage {
     let disk = catalog.disk(id);
     Usage {
         running: jobs.attempts_on(id).len() as u32,
+        used: jobs.used_on(id),
         partitions: disk.copies() as u64,
         bytes: disk.bytes(),
     }

@@ -21,6 +21,11 @@ pub struct DatasetRecord {
     pub released: u32,
     pub stored: u32,
     pub bytes: u64,
+    /// So many of those are not standard output.
+    #[serde(default)]
+    pub part_bytes: u64,
+    /// The numbered parts of each partition.
+    pub parts: Option<u32>,
     pub created_at: Time,
     /// On a reported dataset that is still filling, the end of its `completion_timeout`.
     pub expires_at: Option<Time>,
@@ -47,6 +52,8 @@ impl DatasetRecord {
             released: 0,
             stored: 0,
             bytes: 0,
+            part_bytes: 0,
+            parts: None,
             created_at,
             expires_at: None,
             ttl: None,
@@ -176,12 +183,18 @@ pub struct Content {
     pub version: Option<AttemptId>,
     pub bytes: u64,
     pub sha256: Option<Checksum>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parts: Option<PartLayout>,
 }
 
 impl Content {
+    pub fn part_bytes(&self) -> u64 {
+        self.parts.map_or(0, |parts| self.bytes - parts.output_bytes)
+    }
+
     /// The partition that has it, as `key` opens it at `url`.
     pub fn at(self, (dataset, index): PartitionKey, total: u32, url: String, key: String) -> Source {
-        let Self { version, bytes, sha256 } = self;
+        let Self { version, bytes, sha256, parts } = self;
         Source {
             dataset,
             index,
@@ -195,6 +208,8 @@ impl Content {
             presigned: None,
             stage: None,
             item: None,
+            parts,
+            part: None,
         }
     }
 }

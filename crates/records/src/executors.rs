@@ -9,7 +9,7 @@ use crate::Health;
 use slackwater_model::*;
 
 /// Names a server's data directory, and so the only server that can reach the processes launched there.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "sqlx", derive(sqlx::Type), sqlx(transparent))]
 pub struct HostId(pub Uuid);
 
@@ -20,6 +20,11 @@ pub struct ExecutorRecord {
     pub host: Option<String>,
     pub state: ExecutorState,
     pub slots: u32,
+    /// What it has besides slots, once it has registered.
+    #[serde(default, skip_serializing_if = "Resources::is_empty")]
+    pub resources: Resources,
+    /// Null for the group's own launcher, and for an external executor.
+    pub pool: Option<String>,
     pub launcher: LauncherKind,
     /// Null for an external executor.
     pub launched_by: Option<HostId>,
@@ -62,8 +67,8 @@ impl ExecutorRecord {
 
     /// With those fields of `other` that any sync may change.
     pub fn with_activity_of(self, other: &Self) -> Self {
-        let Self { disk_free_bytes, seq, heartbeat_at, last_busy_at, usage, .. } = *other;
-        Self { disk_free_bytes, seq, heartbeat_at, last_busy_at, usage, ..self }
+        let Self { disk_free_bytes, seq, heartbeat_at, last_busy_at, .. } = *other;
+        Self { disk_free_bytes, seq, heartbeat_at, last_busy_at, usage: other.usage.clone(), ..self }
     }
 
     pub fn own_busy_slots(&self) -> u32 {
@@ -130,12 +135,18 @@ pub enum Capability {
     Workers,
     /// It runs a worker of its group's engine.
     Engines,
+    /// It heeds a stage's `resources`.
+    Resources,
+    /// It writes and reads the parts of partitions.
+    Parts,
 }
 
 /// For readers only: counted afresh from attempts and copies whenever an executor is saved.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
     pub running: u32,
+    /// What those take together, if any has `resources`.
+    pub used: Option<Resources>,
     pub partitions: u64,
     pub bytes: u64,
 }

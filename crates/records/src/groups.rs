@@ -1,6 +1,6 @@
 //! A group's own row.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
@@ -67,16 +67,11 @@ impl GroupRecord {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct KeeperMemory {
-    pub demand_since: Option<Time>,
-    pub next_launch_at: Option<Time>,
-    /// How often the ramp's step has doubled.
-    pub doublings: u32,
-    pub last_scale_down_at: Option<Time>,
-    pub launch_failure: Option<LaunchFailure>,
-    /// The failure that the last registration ended. The count goes on if that executor then dies at once.
-    pub ended_launch_failure: Option<LaunchFailure>,
-    /// The maximum was lowered, and capacity may still be above it.
-    pub must_fit_maximum: bool,
+    /// That of the group's own launcher.
+    #[serde(flatten)]
+    pub own: PoolMemory,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub pools: Pools,
     /// The group has nothing at all, and so needs no round until a request comes.
     pub is_resting: bool,
     /// After the clock was set back, ids go on from this time, so that they still sort by age.
@@ -89,8 +84,54 @@ pub struct KeeperMemory {
     pub queue: Queue,
     /// Every executor is.
     pub is_short_of_disk: bool,
+}
+
+impl KeeperMemory {
+    pub fn pool(&self, name: &str) -> Option<&PoolMemory> {
+        if name == PoolSettings::OWN { Some(&self.own) } else { self.pools.get(name) }
+    }
+
+    pub fn pool_mut(&mut self, name: &str) -> &mut PoolMemory {
+        if name == PoolSettings::OWN { &mut self.own } else { self.pools.entry(name.to_owned()).or_default() }
+    }
+
+    /// That of the group's own launcher, or else of any pool.
+    pub fn launch_error(&self) -> Option<String> {
+        let own = self.own.launch_failure.as_ref().map(|failure| failure.error.clone());
+        own.or_else(|| launch_error_of_pools(&self.pools))
+    }
+}
+
+pub type Pools = BTreeMap<String, PoolMemory>;
+
+pub fn launch_error_of_pools(pools: &Pools) -> Option<String> {
+    pools
+        .iter()
+        .find_map(|(name, pool)| Some(format!("in pool {name}: {}", pool.launch_failure.as_ref()?.error)))
+}
+
+/// The same for one pool.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PoolMemory {
+    pub demand_since: Option<Time>,
+    pub next_launch_at: Option<Time>,
+    /// How often the ramp's step has doubled.
+    pub doublings: u32,
+    pub last_scale_down_at: Option<Time>,
+    pub launch_failure: Option<LaunchFailure>,
+    /// The failure that the last registration ended. The count goes on if that executor then dies at once.
+    pub ended_launch_failure: Option<LaunchFailure>,
+    /// The maximum was lowered, and capacity may still be above it.
+    pub must_fit_maximum: bool,
+    /// Like the group's own. It is the `version` of the group at the pool's last change, so none is used twice.
+    pub launcher_version: i64,
+    // The rest is what the last round found, for readers.
     /// It wants more slots, and only waits for the policy's timer.
     pub is_launch_timed: bool,
+    pub backlog: u64,
+    /// Empty in a group without `pools`, whose own says the same.
+    pub explanation: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

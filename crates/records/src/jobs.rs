@@ -81,6 +81,13 @@ pub struct StageDefinition {
     pub files: Option<DatasetId>,
     #[serde(default)]
     pub has_workers: bool,
+    #[serde(default, skip_serializing_if = "Resources::is_empty")]
+    pub resources: Resources,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub split: Option<Split>,
+    /// Its command shows that it writes files. A script may write them without that.
+    #[serde(default)]
+    pub mentions_outputs: bool,
     /// Counts the changes to its job's stages up to this one.
     #[serde(default)]
     pub number: u32,
@@ -121,7 +128,16 @@ impl StageDefinition {
     pub fn needs(&self) -> impl Iterator<Item = Capability> {
         let codes = (!self.ok_exit_codes.is_empty()).then_some(Capability::ExitCodes);
         let workers = self.has_workers.then_some(Capability::Workers);
-        codes.into_iter().chain(self.files.as_ref().map(|_| Capability::Files)).chain(workers)
+        let resources = (!self.resources.is_empty()).then_some(Capability::Resources);
+        let parts = (self.split.is_some() || self.mentions_outputs).then_some(Capability::Parts);
+        [codes, self.files.as_ref().map(|_| Capability::Files), workers, resources, parts]
+            .into_iter()
+            .flatten()
+    }
+
+    /// The positions of the stages of which each task reads its own partition.
+    pub fn feeders(&self) -> impl Iterator<Item = u32> {
+        self.inputs.iter().filter(|input| input.mode == InputMode::Each).filter_map(|input| input.stage)
     }
 }
 
@@ -164,7 +180,7 @@ pub struct StageProgress {
     pub is_open: bool,
     /// From when its `open_timeout` counts.
     pub news_at: Option<Time>,
-    /// When it last gained tasks after all had been started.
+    /// When it last gained a ready task after having none.
     pub refilled_at: Option<Time>,
     /// A digest of which partitions its tasks have had to do without; 0 for none.
     pub gaps_read: u64,
@@ -183,7 +199,7 @@ pub struct TaskKey {
     pub index: u32,
 }
 
-/// A task that is out of its stage's order: waiting to run again, sent ahead, failed or skipped.
+/// A task that is out of its stage's order: passed over or waiting to run again, sent ahead, failed or skipped.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "state", rename_all = "snake_case")]
 pub enum TaskRecord {
@@ -262,6 +278,17 @@ pub struct ClosedAttempt {
     /// The start of a failed one's standard output, and the length of the whole.
     #[serde(skip)]
     pub output: Option<(Vec<u8>, u64)>,
+    #[serde(skip)]
+    pub peak_memory_bytes: Option<u64>,
+    #[serde(skip)]
+    pub cpu_ms: Option<u64>,
+}
+
+impl ClosedAttempt {
+    /// One of which its executor has said nothing.
+    pub fn new(attempt: OpenAttempt, outcome: AttemptOutcome, error: Option<String>) -> Self {
+        Self { attempt, outcome, error, log: None, output: None, peak_memory_bytes: None, cpu_ms: None }
+    }
 }
 
 /// What an executor says of an attempt that the server has closed already, as by a cancel.

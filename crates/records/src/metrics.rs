@@ -18,6 +18,10 @@ pub enum MetricEvent {
     GivenToWorker,
     SucceededInPart,
     Redefined,
+    /// An attempt has used so much processor time.
+    Computed(Duration),
+    /// A partition was freed, since the tasks that read it are done.
+    Consumed,
     /// An object of so many bytes was confirmed.
     Stored(u64),
     StoreFailed(StoreOperation),

@@ -3,7 +3,7 @@
 //! What holds for a whole group is kept with the group, so that a pause does not rewrite every job.
 
 use serde::{Deserialize, Serialize};
-use slackwater_model::{Time, WaitReason, Waiting, WaitingTasks, text::count};
+use slackwater_model::{Resources, Time, WaitReason, Waiting, WaitingTasks, text::count};
 
 use crate::{TaskRecord, Tries};
 
@@ -21,6 +21,14 @@ pub enum Wait {
     MaxRunning,
     /// The position of a stage that it reads.
     Stage {
+        position: u32,
+    },
+    /// The position of a stage that has yet to make the task's own partition.
+    Partition {
+        position: u32,
+    },
+    /// The position of a stage that must read more of this one first.
+    Reader {
         position: u32,
     },
     Holder,
@@ -43,7 +51,7 @@ impl Wait {
         }
     }
 
-    pub fn explain(self, stage_has_output: bool, job: &Circumstances) -> Waiting {
+    pub fn explain(self, stage_has_output: bool, needs: Option<&Resources>, job: &Circumstances) -> Waiting {
         let Circumstances { group, explanation, .. } = job;
         let (reason, detail) = match self {
             Self::Cancel => {
@@ -63,6 +71,14 @@ impl Wait {
             Self::Stage { position } => (
                 WaitReason::Input,
                 format!("It waits for stage {} to finish.", job.stages[position as usize]),
+            ),
+            Self::Partition { position } => (
+                WaitReason::Input,
+                format!("It waits for its partition of stage {}.", job.stages[position as usize]),
+            ),
+            Self::Reader { position } => (
+                WaitReason::Readers,
+                format!("It waits for stage {} to catch up.", job.stages[position as usize]),
             ),
             Self::Holder => (
                 WaitReason::Input,
@@ -91,10 +107,10 @@ impl Wait {
                 let failure =
                     job.launch_error.as_ref().map(|error| format!(" The last launch failed: {error}"));
                 let failure = failure.unwrap_or_default();
-                (
-                    WaitReason::Slot,
-                    format!("It waits for a slot{elsewhere}, and {group} has {explanation}{failure}"),
-                )
+                let (reason, what) = needs.map_or((WaitReason::Slot, "a slot".to_owned()), |needs| {
+                    (WaitReason::Resources, format!("an executor with {needs} free"))
+                });
+                (reason, format!("It waits for {what}{elsewhere}, and {group} has {explanation}{failure}"))
             }
         };
         let until = if let Self::Delay { until, .. } = self { Some(until) } else { None };
@@ -125,6 +141,9 @@ pub struct Queue {
     pub runnable: u64,
     /// So many of those have output.
     pub needing_disk: u64,
+    /// And so many have `resources`.
+    pub needing_resources: u64,
+    pub ahead_of_readers: u64,
     pub over_max_running: u64,
     /// They wait on an executor for a slot there.
     pub ahead: u64,
@@ -138,6 +157,8 @@ impl Queue {
     pub fn replace(&mut self, old: Self, new: Self) {
         self.runnable = self.runnable + new.runnable - old.runnable;
         self.needing_disk = self.needing_disk + new.needing_disk - old.needing_disk;
+        self.needing_resources = self.needing_resources + new.needing_resources - old.needing_resources;
+        self.ahead_of_readers = self.ahead_of_readers + new.ahead_of_readers - old.ahead_of_readers;
         self.over_max_running = self.over_max_running + new.over_max_running - old.over_max_running;
         self.ahead = self.ahead + new.ahead - old.ahead;
         self.delayed = self.delayed + new.delayed - old.delayed;
@@ -148,10 +169,12 @@ impl Queue {
     /// Reasons for which no task waits are left out.
     pub fn by_reason(self, is_paused: bool, is_short_of_disk: bool) -> Vec<WaitingTasks> {
         let short = if is_short_of_disk { self.needing_disk } else { 0 };
+        let shaped = self.needing_resources.min(self.runnable - short);
         let ready = match is_paused {
             true => vec![(WaitReason::Paused, self.runnable + self.ahead + self.over_max_running)],
             false => vec![
-                (WaitReason::Slot, self.runnable - short + self.ahead),
+                (WaitReason::Slot, self.runnable - short - shaped + self.ahead),
+                (WaitReason::Resources, shaped),
                 (WaitReason::Disk, short),
                 (WaitReason::MaxRunning, self.over_max_running),
             ],
@@ -159,6 +182,7 @@ impl Queue {
         let others = [
             (WaitReason::RetryDelay, self.delayed),
             (WaitReason::Input, self.without_input),
+            (WaitReason::Readers, self.ahead_of_readers),
             (WaitReason::Cancelling, self.cancelling),
         ];
         let all = ready.into_iter().chain(others).filter(|(_, tasks)| *tasks > 0);

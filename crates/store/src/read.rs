@@ -14,6 +14,7 @@ mod pods;
 pub(crate) mod snapshot;
 mod tasks;
 mod troubles;
+mod usage;
 
 pub use datasets::{DatasetFilter, PartitionPage, PartitionStatus};
 pub use durability::Durability;

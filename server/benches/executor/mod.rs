@@ -32,7 +32,7 @@ pub async fn finish_and_tell(
         let answer = client.sync(registered.id, &request, Duration::from_secs(30)).await?;
         tell(answer.start.len(), sent_at.elapsed());
         let finish = |task: &Assignment| FinishedAttempt {
-            output: task.output.as_ref().map(|_| Output { bytes: 1 << 20, sha256: None }),
+            output: task.output.as_ref().map(|_| Output { bytes: 1 << 20, sha256: None, parts: None }),
             ..FinishedAttempt::new(task.attempt, ReportedOutcome::Succeeded)
         };
         request.finished = answer.start.iter().map(finish).collect();

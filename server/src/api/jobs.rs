@@ -8,8 +8,8 @@ use axum::{
 };
 use serde::Deserialize;
 use slackwater_model::{
-    Attempt, AttemptId, Duration, Job, JobId, JobPatch, JobSpec, JobState, NewItems, Page, RetryChanges,
-    Task, TaskState,
+    Attempt, AttemptId, Duration, Job, JobId, JobPatch, JobSpec, JobState, JobUsage, NewItems, Page,
+    RetryChanges, Task, TaskState,
 };
 use slackwater_planner::RetryTerms;
 use slackwater_store::{JobFilter, TaskFilter};
@@ -33,6 +33,7 @@ pub(super) fn routes() -> OpenApiRouter<App> {
         .routes(routes!(submit_job, list_jobs))
         .routes(routes!(get_job, patch_job))
         .routes(routes!(get_job_spec))
+        .routes(routes!(get_job_usage))
         .routes(routes!(add_items))
         .routes(routes!(cancel_job))
         .routes(routes!(retry_job))
@@ -241,6 +242,15 @@ async fn get_job_spec(
     let choice =
         SpecChoice { number: query.definition, most_items: query.max_items.unwrap_or(u32::MAX) as usize };
     Ok(spec_response(app.job_spec_text(&user, id, choice).await?))
+}
+
+/// Read what a job's attempts have used
+///
+/// For each stage, the spread of their peak memory and their processor time.
+#[utoipa::path(get, path = "/jobs/{id}/usage", tag = "jobs",
+    responses((status = 200, description = "By stage.", body = JobUsage)))]
+async fn get_job_usage(State(app): State<App>, user: User, Path(id): Path<JobId>) -> Result<Json<JobUsage>> {
+    app.job_usage(&user, id).await.map(Json)
 }
 
 pub fn spec_response(text: SpecText) -> Response {

@@ -7,7 +7,7 @@ use axum::{
     response::{AppendHeaders, IntoResponse, Response},
 };
 use slackwater_client::fetch::VERIFY_HEADER;
-use slackwater_model::{DatasetId, Duration, FinishedTasks, Indexes, JobId, Problem};
+use slackwater_model::{DatasetId, Duration, FinishedTasks, Indexes, JobId, PartList, Problem};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
@@ -16,12 +16,14 @@ use crate::{
     auth::User,
     error::{Error, Result},
     http::extract::{Path, Query, bearer_token, range_request},
-    use_cases::{Download, Part},
+    use_cases::{Download, Part, WhichPart},
 };
 
 pub(super) fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
         .routes(routes!(read_partition))
+        .routes(routes!(list_parts))
+        .routes(routes!(read_part))
         .routes(routes!(read_partitions))
         .routes(routes!(read_job_result))
         .routes(routes!(list_finished_tasks))
@@ -97,7 +99,8 @@ impl IntoResponse for Download {
 
 /// Read a partition's bytes
 ///
-/// Fails with 410 and the reason if it is released or lost. While it is being read, it is not released.
+/// Of one that has parts, they are its task's standard output. Fails with 410 and the reason if it is released or lost.
+/// While it is being read, it is not released.
 #[utoipa::path(get, path = "/datasets/{id}/partitions/{index}", tag = "datasets", params(RangeHeaders),
     responses(
         (status = 200, description = "All of it.", body = Binary, content_type = "application/octet-stream"),
@@ -109,6 +112,49 @@ async fn read_partition(
     headers: HeaderMap,
 ) -> Result<Download> {
     app.read_partition(&user, &id, index, &range_request(&headers)).await
+}
+
+/// List a partition's parts
+///
+/// They are the files that its task wrote to `$SLACKWATER_OUTPUTS`, or the numbered parts of a stage with `parts`.
+#[utoipa::path(get, path = "/datasets/{id}/partitions/{index}/parts", tag = "datasets",
+    responses((status = 200, description = "All of them.", body = PartList)))]
+async fn list_parts(
+    State(app): State<App>,
+    user: User,
+    Path((id, index)): Path<(DatasetId, u32)>,
+) -> Result<Json<PartList>> {
+    app.parts(&user, &id, index).await.map(Json)
+}
+
+#[derive(serde::Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+struct PartQuery {
+    /// As it is listed.
+    name: Option<String>,
+    /// In place of its name.
+    number: Option<u32>,
+}
+
+/// Read one part of a partition
+#[utoipa::path(get, path = "/datasets/{id}/partitions/{index}/part", tag = "datasets", params(PartQuery, RangeHeaders),
+    responses(
+        (status = 200, description = "All of it.", body = Binary, content_type = "application/octet-stream"),
+        (status = 206, description = "The range.", body = Binary, content_type = "application/octet-stream")))]
+async fn read_part(
+    State(app): State<App>,
+    user: User,
+    Path((id, index)): Path<(DatasetId, u32)>,
+    Query(PartQuery { name, number }): Query<PartQuery>,
+    headers: HeaderMap,
+) -> Result<Download> {
+    let which = match (name, number) {
+        (Some(name), None) => WhichPart::Name(name),
+        (None, Some(number)) => WhichPart::Number(number),
+        _ => return Err(Problem::invalid_field("name", "is required, or else `number`, but not both").into()),
+    };
+    app.read_part(&user, (&id, index), which, &range_request(&headers)).await
 }
 
 /// Read several partitions

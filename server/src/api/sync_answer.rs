@@ -9,8 +9,8 @@ use axum::{
 use serde::Serialize;
 use serde_json::value::RawValue;
 use slackwater_model::{
-    AttemptId, DatasetId, Duration, JobId, OutputTarget, PartitionCopy, Payload, RejectedCopy, Source,
-    SyncState, limits,
+    AttemptId, DatasetId, Duration, JobId, OutputTarget, PartitionCopy, Payload, RejectedCopy, Resources,
+    Source, Split, SyncState, limits,
 };
 use slackwater_planner::Start;
 use slackwater_records::TaskKey;
@@ -56,6 +56,10 @@ struct Assignment<'a> {
     files: Option<&'a DatasetId>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     worker: bool,
+    #[serde(skip_serializing_if = "Resources::is_empty")]
+    resources: &'a Resources,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    split: Option<&'a Split>,
 }
 
 impl<'a> Assignment<'a> {
@@ -77,6 +81,8 @@ impl<'a> Assignment<'a> {
             ok_exit_codes: &stage.ok_exit_codes,
             files: stage.files.as_ref(),
             worker: stage.has_workers,
+            resources: &stage.resources,
+            split: stage.split.as_ref(),
         }
     }
 }

@@ -246,23 +246,26 @@ struct Finished {
     ran_ms: Loose<u64>,
     #[serde(default)]
     failed_output: Loose<FailedOutput>,
+    #[serde(default)]
+    peak_memory_bytes: Loose<u64>,
+    #[serde(default)]
+    cpu_ms: Loose<u64>,
 }
 
 impl Finished {
     fn into_attempt(self) -> FinishedAttempt {
-        let Self { attempt, outcome, output, error, log, lost_input, try_elsewhere, ran_ms, failed_output } =
-            self;
-        let (output, lost_input) = (output.valid(), lost_input.map(Entry::into_copy));
         FinishedAttempt {
-            attempt,
-            outcome,
-            output,
-            error,
-            log,
-            lost_input,
-            try_elsewhere,
-            ran_ms: ran_ms.valid(),
-            failed_output: failed_output.valid(),
+            attempt: self.attempt,
+            outcome: self.outcome,
+            output: self.output.valid(),
+            error: self.error,
+            log: self.log,
+            lost_input: self.lost_input.map(Entry::into_copy),
+            try_elsewhere: self.try_elsewhere,
+            ran_ms: self.ran_ms.valid(),
+            failed_output: self.failed_output.valid(),
+            peak_memory_bytes: self.peak_memory_bytes.valid(),
+            cpu_ms: self.cpu_ms.valid(),
         }
     }
 }

@@ -2,9 +2,9 @@
 
 use axum::{Router, http::HeaderMap, response::Response, routing::get};
 use serde_json::Value;
-use slackwater_model::{Dataset, DatasetId, HoldId, Problem};
+use slackwater_model::{Dataset, DatasetId, HoldId, Page, Part, Problem};
 use slackwater_store::{DatasetFilter, EventFilter, Listing};
-use slackwater_web::{DatasetPage, DatasetsPage, Dialog, PARTITIONS_PER_MAP, job_label};
+use slackwater_web::{DatasetPage, DatasetsPage, Dialog, PARTITIONS_PER_MAP, PartitionPage, job_label};
 
 use super::{
     action, attachment, go_to, show,
@@ -15,7 +15,7 @@ use crate::{
     auth::Permission,
     error::Result,
     http::extract::{Path, range_request},
-    use_cases::{Mode, Release},
+    use_cases::{Mode, Release, WhichPart},
 };
 
 pub(super) fn routes() -> Router<App> {
@@ -29,6 +29,8 @@ pub(super) fn routes() -> Router<App> {
         .route("/datasets/{id}/holds/{hold}/end", action(end_hold))
         .route("/datasets/{id}/partitions", get(choose_partition))
         .route("/datasets/{id}/partitions/{index}", get(download))
+        .route("/datasets/{id}/partitions/{index}/parts", get(parts))
+        .route("/datasets/{id}/partitions/{index}/part", get(download_part))
 }
 
 async fn datasets(visit: Visit) -> Result<Response> {
@@ -77,6 +79,25 @@ async fn download(
         _ => id.to_string(),
     };
     Ok(attachment(&format!("{name} {index}"), bytes))
+}
+
+async fn parts(Path((dataset, index)): Path<(DatasetId, u32)>, visit: Visit) -> Result<Response> {
+    let after = visit.parameter::<u32>("cursor")?;
+    let all = visit.app.parts(&visit.user, &dataset, index).await?.items.into_iter();
+    let listed = all.filter(|part| Some(part.number) > after).take(ROWS as usize + 1).collect();
+    let parts = Page::from_overfetch(listed, ROWS, |part: &Part| part.number.to_string());
+    show(&PartitionPage { frame: visit.frame, dataset, index, parts })
+}
+
+async fn download_part(
+    Path((id, index)): Path<(DatasetId, u32)>,
+    headers: HeaderMap,
+    visit: Visit,
+) -> Result<Response> {
+    let name = visit.frame.here.get("name");
+    let which = WhichPart::Name(name.to_owned());
+    let bytes = visit.app.read_part(&visit.user, (&id, index), which, &range_request(&headers)).await?;
+    Ok(attachment(name.rsplit('/').next().unwrap_or(name), bytes))
 }
 
 async fn release(Path(id): Path<DatasetId>, visit: Visit) -> Result<Response> {

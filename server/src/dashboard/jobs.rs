@@ -61,6 +61,7 @@ async fn job(Path(id): Path<JobId>, visit: Visit) -> Result<Response> {
         can_be_retried: user.may(Permission::Use) && app.can_retry(&job, &definitions, &datasets).await?,
         definitions,
         datasets,
+        usage: app.job_usage(user, id).await?,
         failures: failures(&visit, &job).await?,
         tasks: app
             .tasks(user, id, &filter, Listing { limit: TASKS, ..visit.listing::<TaskCursor>()? })

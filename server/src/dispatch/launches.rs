@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use slackwater_launcher::{Error, Launch};
-use slackwater_model::{Duration, ExecutorId, ExecutorState};
+use slackwater_model::{Duration, ExecutorId, ExecutorState, PoolSettings};
 use slackwater_planner::Ledger;
 use slackwater_records::{ExecutorRecord, GroupId, HostId, LauncherKind};
 use tokio::time::sleep;
@@ -74,14 +74,17 @@ impl Launches {
 
     fn launch(&self, ledger: &Ledger, record: &ExecutorRecord) -> Work {
         let (group, executor, namespace) = (ledger.group().id, record.id, record.namespace.clone());
+        let PoolSettings { launcher, dynamic_allocation: policy, resources, .. } = ledger.pool_of(record);
         let launch = Launch {
             executor,
-            spec: ledger.settings().launcher.clone(),
+            spec: launcher.clone(),
             url: self.launchers.url.clone(),
             token: self.launchers.signer.token(ExecutorClaim { purpose: Purpose::Launch, group, executor }),
             group: ledger.group().name.clone(),
             slots: record.slots,
-            drain_timeout: ledger.settings().dynamic_allocation.drain_timeout,
+            resources: resources.clone(),
+            most_executors: policy.max_parallelism.map_or(1, |most| most / policy.executor_parallelism),
+            drain_timeout: policy.drain_timeout,
         };
         let (dispatch, launchers, called_off) =
             (self.dispatch.clone(), self.launchers.clone(), CancellationToken::new());

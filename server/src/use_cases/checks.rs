@@ -2,7 +2,7 @@
 
 use futures_util::{StreamExt, future::join_all, stream};
 use slackwater_model::{
-    Check, Checks, Duration, Group, GroupStatus, LauncherSpec, Time, Verdict, limits,
+    Check, Checks, Duration, Group, GroupStatus, PoolSettings, Time, Verdict, limits,
     words::{count, span},
 };
 use slackwater_store::{Contact, Listing};
@@ -105,13 +105,13 @@ impl App {
         if let Some(demand) = status.and_then(|it| it.demand.as_ref()).filter(|it| !it.problems.is_empty()) {
             return Err(demand.problems.join(" "));
         }
-        let (launcher, launchers) = (&group.effective.launcher, self.dispatch.launchers());
-        let namespace = match launcher {
-            LauncherSpec::Kubernetes { namespace, .. } => Some(namespace.as_deref().unwrap_or_default()),
-            LauncherSpec::Local { .. } => None,
-            _ => return Ok(()),
-        };
-        launchers.check(launcher, namespace).await.map_err(|error| format!("it cannot launch: {error}"))?;
+        for PoolSettings { name, launcher, .. } in
+            group.effective.all_pools().iter().filter(|it| it.launcher.can_launch())
+        {
+            let who = if name == PoolSettings::OWN { "it".to_owned() } else { format!("its pool {name}") };
+            let checked = self.dispatch.launchers().check(launcher, launcher.namespace().as_deref()).await;
+            checked.map_err(|error| format!("{who} cannot launch: {error}"))?;
+        }
         status
             .and_then(|it| it.launch_error.as_ref())
             .map_or(Ok(()), |error| Err(format!("its last launch failed: {error}")))

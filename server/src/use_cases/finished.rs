@@ -105,7 +105,8 @@ impl App {
     }
 
     async fn read_whole(&self, source: Source) -> Option<Bytes> {
-        let (mut read, mut bytes) = (self.fetcher.read(source), Vec::new());
+        let whole = 0..source.output_bytes();
+        let (mut read, mut bytes) = (self.fetcher.read_output(source, whole), Vec::new());
         while let Some(chunk) = read.next(&Unmoved).await.ok()? {
             bytes.extend(chunk);
         }

@@ -65,12 +65,22 @@ impl GroupChange {
         };
         let mut spec = json!(current.spec);
         // The old launcher's fields would mean nothing to one of another kind.
-        if self.body["launcher"]["kind"].as_str().is_some_and(|kind| kind != current.spec.launcher.kind()) {
-            spec["launcher"] = Value::Null;
+        for (field, kind) in launcher_kinds(&self.body) {
+            let old = field.iter().try_fold(&mut spec, |within, name| within.get_mut(name));
+            old.into_iter().filter(|old| old["kind"] != kind).for_each(|old| *old = Value::Null);
         }
         json_patch::merge(&mut spec, &self.body);
         GroupSpec::read(spec)
     }
+}
+
+/// The path to each launcher of a spec or a patch that gives its kind, and that kind.
+fn launcher_kinds(body: &Value) -> impl Iterator<Item = (Vec<&str>, &str)> {
+    let pools = body["pools"].as_object().into_iter().flatten();
+    let all = [(vec!["launcher"], body)]
+        .into_iter()
+        .chain(pools.map(|(name, pool)| (vec!["pools", name, "launcher"], pool)));
+    all.filter_map(|(field, owner)| Some((field, owner["launcher"]["kind"].as_str()?)))
 }
 
 /// Lists a faulty name together with the faults of the spec.
@@ -97,10 +107,14 @@ fn shown_to(user: &User, mut group: Group) -> Group {
         return group;
     }
     group.spec.engine.iter_mut().for_each(|engine| engine.args = None);
-    match &mut group.spec.launcher {
-        LauncherSpec::Local { command, env } => (*command, *env) = (None, None),
-        LauncherSpec::Kubernetes { pod_template, .. } => *pod_template = None,
-        _ => {}
+    let of_pools =
+        group.spec.pools.iter_mut().flat_map(|pools| pools.values_mut()).map(|pool| &mut pool.launcher);
+    for launcher in of_pools.chain([&mut group.spec.launcher]) {
+        match launcher {
+            LauncherSpec::Local { command, env } => (*command, *env) = (None, None),
+            LauncherSpec::Kubernetes { pod_template, .. } => *pod_template = None,
+            _ => {}
+        }
     }
     Group::new(group.name, group.spec)
 }
@@ -139,11 +153,12 @@ impl App {
 
     pub async fn change_group(&self, user: &User, name: &str, change: GroupChange) -> Result<VersionedGroup> {
         user.require(Permission::Administer)?;
-        let kind = change.body["launcher"]["kind"].as_str().filter(|kind| LauncherSpec::KINDS.contains(kind));
-        if kind.is_some_and(|kind| !self.launchers.iter().any(|allowed| allowed == kind)) {
+        let is_barred =
+            |kind: &str| LauncherSpec::KINDS.contains(&kind) && !self.launchers.iter().any(|it| it == kind);
+        if let Some((field, _)) = launcher_kinds(&change.body).find(|(_, kind)| is_barred(kind)) {
             let rule =
                 format!("must be one that the server's --launchers allows: {}", self.launchers.join(", "));
-            return Err(Problem::invalid_field("launcher.kind", rule).into());
+            return Err(Problem::invalid_field(&format!("{}.kind", field.join(".")), rule).into());
         }
         if let Some(store) = change.body["data"]["store"].as_str().and_then(|name| name.parse().ok()) {
             let usable = self.dispatch.object_stores().for_writing(store);
@@ -217,8 +232,9 @@ impl App {
 
     pub async fn launch(&self, user: &User, name: &str, body: Value) -> Result<Page<Executor>> {
         let (group, actor) = (self.find_group(user, Permission::Operate, name).await?, user.name.clone());
-        let LaunchRequest { count } = LaunchRequest::read(body)?;
-        let ids = self.dispatch.write(group.id, move |ledger| ledger.launch_by_hand(count, &actor)).await?;
+        let request @ LaunchRequest { count, .. } = LaunchRequest::read(body)?;
+        let ids =
+            self.dispatch.write(group.id, move |ledger| ledger.launch_by_hand(&request, &actor)).await?;
         Ok(self
             .store
             .executors(&ExecutorFilter { ids, ..ExecutorFilter::default() }, &Listing::first(count))

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use slackwater_model::{AttemptId, DatasetId, InputMode, InputPage, JobId, MissingInput, Problem, Source};
+use slackwater_model::{Attempt, AttemptId, DatasetId, InputMode, InputPage, MissingInput, Problem, Source};
 use slackwater_records::{StageInput, TaskKey};
 use slackwater_store::Listing;
 
@@ -48,7 +48,7 @@ impl App {
             to_skip -= skipped;
             indexes.start += skipped as u32;
             indexes.end = indexes.end.min(indexes.start + room);
-            let listed = self.list_input(details.attempt.job, input, indexes.clone(), &mut page).await?;
+            let listed = self.list_input(&details.attempt, input, indexes.clone(), &mut page).await?;
             room = if listed < indexes.len() as u32 { 0 } else { room - listed };
             end += u64::from(listed);
         }
@@ -59,7 +59,7 @@ impl App {
     /// Adds as many of `indexes` as have room for their items, and returns their number.
     async fn list_input(
         &self,
-        job: JobId,
+        &Attempt { job, index: own_index, .. }: &Attempt,
         input: &StageInput,
         indexes: Range<u32>,
         page: &mut InputPage,
@@ -67,14 +67,14 @@ impl App {
         if indexes.is_empty() {
             return Ok(0);
         }
-        let items = match input.items_at {
+        let items = match input.items_at.filter(|_| input.mode != InputMode::Part) {
             Some(stage) => {
                 let tasks = Vec::from_iter(indexes.clone().map(|index| TaskKey { job, stage, index }));
                 self.store.item_page(&tasks).await?
             }
             None => vec![None; indexes.len()],
         };
-        let gaps = match input.stage.filter(|_| input.mode == InputMode::All) {
+        let gaps = match input.stage.filter(|_| input.mode != InputMode::Each) {
             Some(stage) => self.store.given_up_tasks(job, stage, indexes.clone()).await?,
             None => Vec::new(),
         };
@@ -86,6 +86,7 @@ impl App {
         page.items.extend(sources.map(|(source, item)| Source {
             stage: input.maker.clone(),
             item,
+            part: (input.mode == InputMode::Part).then_some(own_index),
             ..source
         }));
         page.missing.extend(missing.into_iter().map(|(index, item)| MissingInput {

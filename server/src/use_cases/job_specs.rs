@@ -122,8 +122,7 @@ fn stage_spec(stage: &Stage, definition: &StageDefinition, all: &[Stage]) -> Sta
         Some(position) => InputSpec::stage(&all[position as usize].name, input.mode),
         None => InputSpec::dataset(input.dataset.clone(), input.mode),
     };
-    let is_sized =
-        definition.has_items || definition.inputs.iter().any(|input| input.mode == InputMode::Each);
+    let is_sized = definition.has_items || definition.inputs.iter().any(|input| input.mode != InputMode::All);
     let StageDefinition { name, command, cwd, timeout, .. } = definition.clone();
     let mut spec = StageSpec::default();
     (spec.name, spec.command, spec.cwd, spec.timeout) = (name, command, cwd, timeout);
@@ -141,6 +140,11 @@ fn stage_spec(stage: &Stage, definition: &StageDefinition, all: &[Stage]) -> Sta
     spec.open_timeout =
         definition.open_timeout.filter(|it| spec.is_open() && *it != StageSpec::DEFAULT_OPEN_TIMEOUT);
     spec.worker = definition.has_workers.then_some(true);
+    spec.resources = Some(definition.resources.clone()).filter(|resources| !resources.is_empty());
+    if let Some(split) = definition.split.clone() {
+        (spec.parts, spec.partition_by, spec.separator) =
+            (Some(split.parts), split.partition_by, split.separator);
+    }
     spec.output = definition.dataset.is_none().then_some(false);
     spec
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use slackwater_model::{
-    Attempt, AttemptId, Duration, Job, JobId, JobState, PackedJob, Page, Problem, Task, limits,
+    Attempt, AttemptId, Duration, Job, JobId, JobState, JobUsage, PackedJob, Page, Problem, Task, limits,
 };
 use slackwater_planner::{Act, Submission};
 use slackwater_records::{GroupId, StageDefinition};
@@ -100,6 +100,11 @@ impl App {
             }
         }
         Ok(self.store.jobs(filter, &listing).await?)
+    }
+
+    pub async fn job_usage(&self, user: &User, id: JobId) -> Result<JobUsage> {
+        self.find_job(user, Permission::See, id).await?;
+        Ok(self.store.job_usage(id).await?)
     }
 
     pub async fn job(&self, user: &User, id: JobId, wait: Option<Duration>) -> Result<Job> {

@@ -6,7 +6,7 @@ use prometheus_client::{
     metrics::{family::Family, gauge::Gauge},
     registry::Registry,
 };
-use slackwater_model::{DatasetState, Group, GroupStatus, Time, WaitReason, limits};
+use slackwater_model::{DatasetState, Group, GroupStatus, Slots, Time, WaitReason, limits};
 use slackwater_store::{Listing, PoolUse};
 
 use crate::{
@@ -28,12 +28,26 @@ impl Gauges {
     }
 
     fn add_groups(&mut self, groups: &[Group], statuses: &[(String, GroupStatus)], now: Time) {
-        let slots = statuses.iter().flat_map(|(name, GroupStatus { slots, .. })| {
-            let by_state =
-                [("booting", slots.booting), ("active", slots.active), ("draining", slots.draining)];
-            by_state.map(|(state, slots)| (of_group_and(name, "state", state), slots as f64))
-        });
+        let by_state = |labels: Labels, slots: Slots| {
+            let all = [("booting", slots.booting), ("active", slots.active), ("draining", slots.draining)];
+            all.map(|(state, slots)| {
+                ([labels.clone(), vec![("state", state.to_owned())]].concat(), slots as f64)
+            })
+        };
+        let slots = statuses.iter().flat_map(|(name, status)| by_state(of_group(name), status.slots));
         self.add("slots", "Slots, by the state of their executor", slots);
+        let pools = || {
+            statuses.iter().flat_map(|(name, it)| {
+                it.pools.iter().map(|pool| (of_group_and(name, "pool", &pool.name), pool))
+            })
+        };
+        self.add(
+            "pool_slots",
+            "The same for each pool",
+            pools().flat_map(|(labels, pool)| by_state(labels, pool.slots)),
+        );
+        let backlogs = pools().map(|(labels, pool)| (labels, pool.backlog as f64));
+        self.add("pool_backlog_tasks", "Ready tasks that are to run in a pool", backlogs);
         let maxima = groups.iter().filter_map(|group| {
             Some((of_group(&group.name), group.effective.dynamic_allocation.max_parallelism?.into()))
         });

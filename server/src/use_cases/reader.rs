@@ -44,10 +44,14 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    pub fn of_partition(app: App, hold: ReadHold, source: Source, range: Range<u64>) -> Self {
-        let reader = Self::of_partitions(app, hold, &source.dataset, Vec::new());
-        let bytes_to_send = range.end - range.start;
-        Self { current: Some(reader.app.fetcher.read_range(source, range)), bytes_to_send, ..reader }
+    pub fn of_one(
+        app: App,
+        hold: ReadHold,
+        dataset: &DatasetId,
+        read: PartitionRead,
+        bytes_to_send: u64,
+    ) -> Self {
+        Self { current: Some(read), bytes_to_send, ..Self::of_partitions(app, hold, dataset, Vec::new()) }
     }
 
     pub fn of_partitions(app: App, hold: ReadHold, dataset: &DatasetId, sources: Vec<Source>) -> Self {
@@ -57,7 +61,7 @@ impl Reader {
             dataset: dataset.clone(),
             current: None,
             bytes_to_skip: 0,
-            bytes_to_send: sources.iter().map(|source| source.bytes).sum(),
+            bytes_to_send: sources.iter().map(Source::output_bytes).sum(),
             next: sources.into(),
             fetched: HashMap::new(),
             unlisted: 0..0,
@@ -123,8 +127,9 @@ impl Reader {
                 self.look_up_more().await?;
                 continue;
             };
-            if source.bytes <= self.bytes_to_skip {
-                self.bytes_to_skip -= source.bytes;
+            let bytes = source.output_bytes();
+            if bytes <= self.bytes_to_skip {
+                self.bytes_to_skip -= bytes;
                 self.fetched.remove(&source.index);
                 self.next.pop_front();
                 continue;
@@ -138,8 +143,8 @@ impl Reader {
             self.fetched.remove(&source.index);
             self.next.pop_front();
             let is_far_in = self.bytes_to_skip > LONGEST_REFETCH_BYTES;
-            let rest = if is_far_in { std::mem::take(&mut self.bytes_to_skip) } else { 0 }..source.bytes;
-            return Ok(Some(self.app.fetcher.read_range(source, rest)));
+            let rest = if is_far_in { std::mem::take(&mut self.bytes_to_skip) } else { 0 }..bytes;
+            return Ok(Some(self.app.fetcher.read_output(source, rest)));
         }
     }
 
@@ -173,7 +178,7 @@ impl Reader {
         let (page, bytes) =
             self.pages.pop_front().map_or((Vec::from_iter(page), None), |it| (it.indexes, Some(it.bytes)));
         self.next = self.app.sources(&self.dataset, &page).await?.into();
-        if bytes.is_some_and(|bytes| bytes != self.next.iter().map(|source| source.bytes).sum::<u64>()) {
+        if bytes.is_some_and(|bytes| bytes != self.next.iter().map(Source::output_bytes).sum::<u64>()) {
             return Err(Problem::conflict(
                 "result_changed",
                 "A task was run again while its result was being read.",
@@ -192,16 +197,24 @@ impl Reader {
 }
 
 impl App {
-    /// Asks each holder once for its share of some small partitions. Those that it leaves out must be read alone.
+    /// The standard output of some small partitions. Those that are left out must be read alone.
     pub(super) async fn read_together(
         &self,
         group: GroupId,
         sources: &[&Source],
     ) -> Result<HashMap<u32, Bytes>> {
+        let mut fetched = self.ask_each_holder_once(group, sources).await?;
+        for source in sources.iter().filter(|source| source.parts.is_some()) {
+            fetched.entry(source.index).and_modify(|bytes| bytes.truncate(source.output_bytes() as usize));
+        }
+        Ok(fetched)
+    }
+
+    async fn ask_each_holder_once(&self, group: GroupId, sources: &[&Source]) -> Result<HashMap<u32, Bytes>> {
         let (mut fetched, mut by_holder, mut stored) =
             (HashMap::new(), BTreeMap::<_, Vec<_>>::new(), Vec::new());
         for &source in sources {
-            if source.bytes == 0 {
+            if source.output_bytes() == 0 {
                 fetched.insert(source.index, Bytes::new());
             } else if let Some(address) = PieceAddress::of(&source.url) {
                 stored.push((source, address));

@@ -88,9 +88,10 @@ impl App {
         let version =
             source.sha256.map(|sum| sum.to_string()).or(source.version.map(|version| version.to_string()));
         let (total_bytes, etag) =
-            (source.bytes, format!("\"{}\"", version.unwrap_or(format!("{id}-{index}"))));
+            (source.output_bytes(), format!("\"{}\"", version.unwrap_or(format!("{id}-{index}"))));
         let part = asked.resolve(total_bytes, &etag);
-        let reader = Reader::of_partition(self.clone(), hold, source, part.of(total_bytes));
+        let (read, bytes) = (self.fetcher.read_output(source, part.of(total_bytes)), part.of(total_bytes));
+        let reader = Reader::of_one(self.clone(), hold, id, read, bytes.end - bytes.start);
         Ok(Download { total_bytes, part, etag, is_partial: false, body: reader.start().await? })
     }
 
@@ -103,7 +104,7 @@ impl App {
     ) -> Result<(u64, BoxStream<'static, Result<Bytes>>)> {
         let hold = self.begin_read(user, id, indexes.last().copied()).await?;
         let sources = self.sources(id, indexes).await?;
-        let bytes = sources.iter().map(|source| source.bytes).sum();
+        let bytes = sources.iter().map(Source::output_bytes).sum();
         Ok((bytes, Reader::of_partitions(self.clone(), hold, id, sources).start().await?))
     }
 

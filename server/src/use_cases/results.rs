@@ -31,7 +31,7 @@ impl App {
         }
         if has_succeeded && dataset.is_complete && dataset.released == 0 {
             let etag = format!("\"{id}-{}\"", job.finished_at.map_or(0, |at| at.0.as_microsecond()));
-            let (total_bytes, is_partial) = (dataset.bytes, dataset.is_partial);
+            let (total_bytes, is_partial) = (dataset.bytes - dataset.part_bytes, dataset.is_partial);
             let part = asked.resolve(total_bytes, &etag);
             let reader = Reader::of_dataset(self.clone(), hold, &dataset, part.of(total_bytes));
             return Ok(Download { total_bytes, part, etag, is_partial, body: reader.start().await? });

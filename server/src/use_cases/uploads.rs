@@ -67,7 +67,15 @@ impl App {
             finished.map(|()| content)
         };
         let Content { bytes, sha256, .. } = tokio::spawn(upload).await.map_err(Error::bug)??;
-        Ok(Partition { index, bytes, sha256, executors: Vec::new(), release_pending: false, stored: true })
+        Ok(Partition {
+            index,
+            bytes,
+            sha256,
+            executors: Vec::new(),
+            release_pending: false,
+            stored: true,
+            parts: 0,
+        })
     }
 
     async fn write_upload(
@@ -98,7 +106,12 @@ impl App {
             bucket.write(key, length, chunks).await
         };
         let Err(fault) = write.await else {
-            return Ok(Content { version: None, bytes, sha256: Some(Checksum(hasher.finalize().into())) });
+            return Ok(Content {
+                version: None,
+                bytes,
+                sha256: Some(Checksum(hasher.finalize().into())),
+                parts: None,
+            });
         };
         self.give_up(group, key, fault.clone()).await;
         let (WriteFault::Store(cause) | WriteFault::Source(cause)) = fault;

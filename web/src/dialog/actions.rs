@@ -30,11 +30,18 @@ impl Dialog {
     }
 
     pub fn launch(frame: &Frame, group: &Group, status: &GroupStatus) -> Self {
-        let policy = group.effective.dynamic_allocation;
+        let (policy, has_pools) = (group.effective.dynamic_allocation, !group.effective.pools.is_empty());
         let has = count(status.slots.active + status.slots.booting, "slot");
-        let limit =
-            policy.max_parallelism.map(|max| format!(", and may have {}", number(max))).unwrap_or_default();
-        let help = format!("Each has {}.", count(policy.executor_parallelism, "slot"));
+        let limit = policy.max_parallelism.filter(|_| !has_pools);
+        let limit = limit.map(|max| format!(", and may have {}", number(max))).unwrap_or_default();
+        let help = if has_pools {
+            String::new()
+        } else {
+            format!("Each has {}.", count(policy.executor_parallelism, "slot"))
+        };
+        let pools = group.effective.all_pools().into_iter().filter(|pool| pool.launcher.can_launch());
+        let pools = Control::Select(pools.map(|pool| (pool.name.clone(), pool.name)).collect());
+        let pool = has_pools.then(|| Field::new("pool", "Pool", pools, ""));
         Self::new(
             frame,
             format!("Launch executors in {}", group.name),
@@ -43,7 +50,11 @@ impl Dialog {
         )
         .saying(format!("The group has {has}{limit}."))
         .saying_if(policy.enabled, "It scales by itself, so those that stay idle will leave again.")
-        .asking(vec![Field::new("count", "Executors", Control::Number, help).with_value(1)])
+        .asking(
+            pool.into_iter()
+                .chain([Field::new("count", "Executors", Control::Number, help).with_value(1)])
+                .collect(),
+        )
     }
 
     pub fn delete_group(frame: &Frame, group: &Group, status: &GroupStatus, forced: &Forecast) -> Self {

@@ -84,6 +84,7 @@ fn sections() -> Vec<Section> {
         Section::new("Scaling", scaling()),
         Section::folded("Timing", timing()),
         Section::folded("Data", data()),
+        Section::folded("Resources and pools", pools()),
         Section::folded("Engine", engine()),
     ]
 }
@@ -227,6 +228,15 @@ fn data() -> Vec<Field> {
     ]
 }
 
+fn pools() -> Vec<Field> {
+    let own = r#"What each executor has besides slots, as JSON such as {"memory": "16GiB", "gpu": 1}."#;
+    let further = "Further kinds of executor, as JSON: by name, each with a launcher, a dynamic_allocation and resources.";
+    vec![
+        Field::new("resources", "Resources", Control::Json, own),
+        Field::new("pools", "Pools", Control::Json, further),
+    ]
+}
+
 fn engine() -> Vec<Field> {
     let kinds = EngineKind::ALL.iter().map(|kind| (kind.to_string(), kind.title().to_owned()));
     let kinds = Control::Select([(String::new(), "None".to_owned())].into_iter().chain(kinds).collect());
@@ -263,7 +273,9 @@ mod tests {
         for launcher in [local, pods] {
             let spec = json!({ "launcher": launcher, "dynamic_allocation": { "enabled": true, "max_parallelism": 8 }, "data": { "store": "s" }, "paused": true,
                 "engine": { "kind": "dask", "url": "http://a", "home": "/b", "args": ["--c", "d e"] } });
-            let everything = json!(GroupSpec::read(spec).unwrap().effective());
+            let mut everything = json!(GroupSpec::read(spec).unwrap().effective());
+            (everything["resources"], everything["pools"]) =
+                (json!({ "gpu": 1 }), json!({ "a": { "launcher": launcher } }));
             let mut form = Form { sections: sections(), ..Form::default() };
             form.show(&everything);
             assert_eq!(form.body().unwrap(), everything);

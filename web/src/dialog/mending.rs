@@ -73,6 +73,7 @@ fn changes(job: &Job) -> Vec<Field> {
             Checkbox,
             "Other failed tasks stay failed.",
         ),
+        Field::new("resources.memory", "Memory", Text, "What each task needs, such as 8GiB."),
         Field::new("max_attempts", "Attempts", Number, "How often a task may fail."),
         Field::new("tolerate", "Tolerate", Number, TOLERATE),
         Field::new("max_running", "Running at most", Number, MAX_RUNNING),

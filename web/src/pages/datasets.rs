@@ -1,9 +1,9 @@
-//! Datasets, and one dataset.
+//! Datasets, one dataset, and the parts of one partition.
 
 use std::ops::Range;
 
 use askama::Template;
-use slackwater_model::{Dataset, DatasetState, Event, Hold, Page, RetentionRule};
+use slackwater_model::{Dataset, DatasetId, DatasetState, Event, Hold, Page, Part, RetentionRule};
 use slackwater_records::{PartitionRelease, Placement};
 
 use crate::{Frame, filters::Filters, partition_map::PartitionMap, timeline::Bar, words};
@@ -65,4 +65,13 @@ impl DatasetPage {
     fn next_cursor(&self) -> Option<String> {
         (self.indexes.end < self.dataset.total).then(|| self.indexes.end.to_string())
     }
+}
+
+#[derive(Template)]
+#[template(path = "partition.html")]
+pub struct PartitionPage {
+    pub frame: Frame,
+    pub dataset: DatasetId,
+    pub index: u32,
+    pub parts: Page<Part>,
 }

@@ -1,7 +1,7 @@
 //! Executors, and one executor.
 
 use askama::{Template, filters::HtmlSafe};
-use slackwater_model::{Event, Executor, ExecutorState, Page};
+use slackwater_model::{Event, Executor, ExecutorState, Page, Resources};
 use slackwater_records::{DrainCause, RunningTask, Share};
 
 use crate::{Frame, filters::Filters, words};
@@ -71,4 +71,14 @@ impl ExecutorPage {
     fn has_unlisted_shares(&self) -> bool {
         self.shares.iter().map(|share| share.partitions).sum::<u64>() < self.executor.partitions
     }
+}
+
+/// For each that it has besides slots, how much its attempts have asked for: `1 of 2`.
+fn resources(executor: &Executor) -> impl Iterator<Item = (&str, String)> {
+    executor.resources.iter().flat_map(Resources::iter).map(|(name, has)| {
+        let show = |amount: u64| {
+            if name == Resources::MEMORY { words::bytes(amount) } else { words::number(amount) }
+        };
+        (name, format!("{} of {}", show(executor.used.as_ref().map_or(0, |used| used.get(name))), show(has)))
+    })
 }

@@ -2,7 +2,8 @@
 
 use askama::Template;
 use slackwater_model::{
-    Duration, Event, Executor, ExecutorState, Group, GroupStatus, History, Lifetime, Page, Time,
+    Duration, Event, Executor, ExecutorState, Group, GroupStatus, History, Lifetime, Page, PoolStatus,
+    Resources, Time,
 };
 use slackwater_records::{GroupSummary, Trouble, TroubleKind};
 
@@ -70,9 +71,22 @@ impl GroupPage {
         let (settings, slots) = (&self.group.effective, self.status.slots);
         let policy = settings.dynamic_allocation;
         let after = slots.active + slots.booting + u64::from(policy.executor_parallelism);
-        settings.launcher.can_launch()
-            && !settings.paused
-            && policy.max_parallelism.is_none_or(|max| after <= max.into())
+        let has_room =
+            settings.launcher.can_launch() && policy.max_parallelism.is_none_or(|max| after <= max.into());
+        !settings.paused && (has_room || !settings.pools.is_empty())
+    }
+
+    /// Each with what its executors are like.
+    fn pools(&self) -> impl Iterator<Item = (&PoolStatus, String)> {
+        self.group.effective.all_pools().into_iter().filter_map(|pool| {
+            let each =
+                pool.resources.with(Resources::SLOTS, pool.dynamic_allocation.executor_parallelism.into());
+            let each = if pool.launcher.can_launch() { format!("; each has {each}") } else { String::new() };
+            Some((
+                self.status.pools.iter().find(|it| it.name == pool.name)?,
+                format!("{}{each}", pool.launcher.kind()),
+            ))
+        })
     }
 
     /// The rules by which its size changes.

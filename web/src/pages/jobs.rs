@@ -2,7 +2,8 @@
 
 use askama::Template;
 use slackwater_model::{
-    Dataset, Event, Job, JobSpec, JobState, Page, RetentionRule, Stage, Task, TaskCounts, TaskState,
+    Dataset, Duration, Event, Job, JobSpec, JobState, JobUsage, Page, RetentionRule, Spread, Stage,
+    StageUsage, Task, TaskCounts, TaskState,
 };
 use slackwater_records::{ReleaseReason, StageDefinition};
 
@@ -25,6 +26,20 @@ pub(crate) fn all_tasks(job: &Job) -> TaskCounts {
         failed: sum(|tasks| tasks.failed),
         cancelled: sum(|tasks| tasks.cancelled),
     }
+}
+
+/// A row of the table of usage: the start of its id, what it is of, and its labelled cells.
+type UsageRow = (&'static str, &'static str, [(&'static str, String); 4]);
+
+fn spreads(stage: &StageUsage) -> [UsageRow; 2] {
+    let cells = |Spread { min, median, p95, max }, show: fn(u64) -> String| {
+        [("Least", min), ("Median", median), ("95th percentile", p95), ("Most", max)]
+            .map(|(label, it)| (label, show(it)))
+    };
+    [
+        ("memory", "Peak memory", cells(stage.peak_memory_bytes, |bytes| words::bytes(bytes))),
+        ("cpu", "Processor time", cells(stage.cpu_ms, |millis| words::span(Duration::from_millis(millis)))),
+    ]
 }
 
 #[derive(Template)]
@@ -56,6 +71,7 @@ pub struct JobPage {
     pub can_be_retried: bool,
     /// Released ones too.
     pub datasets: Vec<Dataset>,
+    pub usage: JobUsage,
     pub failures: Vec<FailedTask>,
     pub tasks: Page<Task>,
     pub events: Vec<Event>,
@@ -138,6 +154,20 @@ impl JobPage {
         let is_there = task.state == TaskState::Succeeded && dataset.state.is_live() && dataset.released == 0;
         (is_there && self.frame.account.may_read)
             .then(|| format!("/datasets/{}/partitions/{}", dataset.id, task.index))
+    }
+
+    fn has_parts(&self, task: &Task) -> bool {
+        self.datasets
+            .iter()
+            .any(|dataset| dataset.stage.as_ref() == Some(&task.stage) && dataset.part_bytes > 0)
+    }
+
+    fn stage_with_files(&self) -> Option<&str> {
+        let mut results = self.datasets.iter().filter(|it| it.state.is_live() && !it.is_intermediate);
+        results
+            .find(|it| it.part_bytes > 0 && it.parts.is_none() && self.frame.account.may_read)?
+            .stage
+            .as_deref()
     }
 
     fn is_release_pending(&self) -> bool {

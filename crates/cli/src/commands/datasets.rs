@@ -6,7 +6,7 @@ use serde_json::json;
 use slackwater_client::Client;
 use slackwater_model::{
     Dataset, DatasetId, DatasetPatch, DatasetSpec, DatasetState, Duration, Hold, HoldId, HoldRequest,
-    JobSpec, Lifetime, Partition, limits, words,
+    JobSpec, Lifetime, Part, PartList, Partition, limits, words,
 };
 
 use super::executors;
@@ -62,11 +62,16 @@ pub enum Command {
         #[command(flatten)]
         listing: Listing,
     },
+    /// List the files or numbered parts of one partition
+    Parts { dataset: DatasetId, index: u32 },
     /// Write a dataset's bytes to standard output, as they are
     Read {
         dataset: DatasetId,
         /// One partition [default: all of them, in order]
         index: Option<u32>,
+        /// This part of it, and not its task's standard output
+        #[arg(long, requires = "index", value_name = "NAME")]
+        part: Option<String>,
     },
     /// Make a dataset of files, one partition for each in this order, and print its id
     Upload {
@@ -183,7 +188,13 @@ impl Command {
             Self::Partitions { dataset, listing } => {
                 session.list(api.list_partitions(&dataset), listing).await
             }
-            Self::Read { dataset, index } => read(client, &dataset, index).await,
+            Self::Parts { dataset, index } => {
+                session.show(&session.ask(api.list_parts(&dataset, index)).await?)
+            }
+            Self::Read { dataset, index: Some(index), part: Some(name) } => {
+                print_bytes(api.read_part(&dataset, index).name(name.as_str()).stream().await?).await
+            }
+            Self::Read { dataset, index, .. } => read(client, &dataset, index).await,
             Self::Upload { files, group, id, ttl } => {
                 let mut spec = DatasetSpec::new(group, files.len() as u32);
                 (spec.id, spec.ttl) = (Some(id.map_or_else(|| upload::new_id("upload-"), Ok)?), ttl);
@@ -341,7 +352,7 @@ impl Show for Dataset {
 }
 
 impl Row for Partition {
-    const COLUMNS: &[&str] = &[">INDEX", ">BYTES", "EXECUTORS", "STORED"];
+    const COLUMNS: &[&str] = &[">INDEX", ">BYTES", "EXECUTORS", "STORED", ">PARTS"];
 
     fn cells(&self) -> Vec<String> {
         let executors: Vec<_> = self.executors.iter().map(ToString::to_string).collect();
@@ -350,7 +361,22 @@ impl Row for Partition {
             self.bytes.to_string(),
             or_dash(Some(executors.join(",")).filter(|it| !it.is_empty())),
             if self.stored { "yes" } else { "no" }.to_owned(),
+            self.parts.to_string(),
         ]
+    }
+}
+
+impl Show for PartList {
+    fn text(&self) -> String {
+        table::of(&self.items)
+    }
+}
+
+impl Row for Part {
+    const COLUMNS: &[&str] = &[">BYTES", "NAME"];
+
+    fn cells(&self) -> Vec<String> {
+        vec![self.bytes.to_string(), self.name.clone()]
     }
 }
 

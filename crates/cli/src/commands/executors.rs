@@ -205,7 +205,7 @@ impl Row for Executor {
         vec![
             self.id.to_string(),
             self.name.clone(),
-            self.group.clone(),
+            self.pool.as_ref().map_or(self.group.clone(), |pool| format!("{}/{pool}", self.group)),
             or_dash(self.host.as_ref()),
             format!("{}{}", self.state, if self.problem.is_some() { " (problem)" } else { "" }),
             format!("{}/{}", self.busy_slots(), self.slots),
@@ -221,10 +221,13 @@ impl Show for Executor {
         table::fields([
             ("Executor", Some(format!("{} ({})", self.name, self.id))),
             ("Group", Some(self.group.clone())),
+            ("Pool", self.pool.clone()),
             ("Host", self.host.clone()),
             ("Origin", Some(self.origin.to_string())),
             ("State", Some(self.state.to_string())),
             ("Busy", Some(format!("{} of {}", self.busy_slots(), words::count(self.slots, "slot")))),
+            ("Has", self.resources.as_ref().map(ToString::to_string)),
+            ("In use", self.used.as_ref().map(ToString::to_string)),
             ("Holds", Some(format!("{}, {}", words::count(self.partitions, "partition"), bytes(self.bytes)))),
             ("Went idle", self.idle_since.map(when)),
             ("Drain forced", self.drain_deadline.map(when)),

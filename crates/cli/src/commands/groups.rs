@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 use slackwater_client::api::Call;
 use slackwater_model::{
-    DemandReport, Duration, Group, GroupSpec, GroupStatus, HistoryPoint, LaunchRequest, LauncherSpec, words,
+    DemandReport, Duration, Group, GroupSpec, GroupStatus, HistoryPoint, LaunchRequest, LauncherSpec,
+    PoolStatus, words,
 };
 
 use crate::{
@@ -84,6 +85,9 @@ pub enum Command {
         /// How many
         #[arg(long, short = 'n', default_value_t = 1)]
         count: u32,
+        /// One of its pools [default: its own launcher]
+        #[arg(long)]
+        pool: Option<String>,
     },
     /// Report the slots that are wanted for work other than the group's jobs
     Demand {
@@ -134,8 +138,8 @@ impl Command {
             }
             Self::Pause { name } => set_paused(session, &name, true).await,
             Self::Resume { name } => set_paused(session, &name, false).await,
-            Self::Launch { name, count } => {
-                session.show(&session.ask(api.launch_executors(&name, &LaunchRequest::new(count))).await?)
+            Self::Launch { name, count, pool } => {
+                session.show(&session.ask(api.launch_executors(&name, &LaunchRequest { count, pool })).await?)
             }
             Self::Demand { name, slots: Some(slots), ttl, .. } => {
                 let demand = session.ask(api.report_demand(&name, &DemandReport::new(slots, ttl))).await?;
@@ -218,7 +222,7 @@ fn patch(changes: &[String]) -> anyhow::Result<Value> {
         for name in section.into_iter().chain(path.split('.')) {
             place = place.as_object_mut().ok_or_else(malformed)?.entry(name).or_insert(json!({}));
         }
-        let is_text = path.starts_with("launcher.env.") && text != "null";
+        let is_text = path.contains("launcher.env.") && text != "null";
         *place = serde_json::from_str(text).ok().filter(|_| !is_text).unwrap_or_else(|| json!(text));
     }
     Ok(patch)
@@ -257,7 +261,14 @@ impl Row for Setting {
 
 /// From the answer as it came, so that a newer server's settings are listed too.
 fn settings(group: &Answer<Group>) -> String {
-    let (group, mut settings) = (json!(group), Vec::new());
+    let (mut group, mut settings) = (json!(group), Vec::new());
+    // The answer lists them in their order, and `group set` takes them by name.
+    if let Some(pools @ Value::Array(_)) = group["effective"].get_mut("pools") {
+        let named = pools.as_array_mut().into_iter().flatten().filter_map(|pool| {
+            Some((pool.as_object_mut()?.remove("name")?.as_str()?.to_owned(), pool.take()))
+        });
+        *pools = named.collect();
+    }
     add_settings(&mut settings, "", &group["effective"], &group["spec"]);
     table::of(&settings)
 }
@@ -287,6 +298,8 @@ impl Show for GroupStatus {
     fn text(&self) -> String {
         let slots = self.slots;
         let since = self.waiting_since.map(|since| format!(", the oldest from {}", when(since)));
+        let pools =
+            if self.pools.is_empty() { String::new() } else { format!("\n\n{}", table::of(&self.pools)) };
         table::fields([
             (
                 "Slots",
@@ -315,7 +328,19 @@ impl Show for GroupStatus {
             ("Problems", self.demand.as_ref().map(|it| it.problems.join(" ")).filter(|all| !all.is_empty())),
             ("Launch error", self.launch_error.clone()),
             ("Store error", self.store_error.clone()),
-        ])
+        ]) + &pools
+    }
+}
+
+impl Row for PoolStatus {
+    const COLUMNS: &[&str] =
+        &["POOL", ">ACTIVE", ">BOOTING", ">DRAINING", ">BUSY", ">BACKLOG", "LAUNCH ERROR"];
+
+    fn cells(&self) -> Vec<String> {
+        let counts =
+            [self.slots.active, self.slots.booting, self.slots.draining, self.slots.busy, self.backlog];
+        let counts = counts.map(|count| count.to_string());
+        [self.name.clone()].into_iter().chain(counts).chain([or_dash(self.launch_error.as_ref())]).collect()
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod display;
 mod ending;
+mod folder;
 pub(crate) mod mending;
 mod result;
 mod submit;
@@ -65,6 +66,8 @@ pub enum Command {
         #[arg(long, value_name = "NUMBER")]
         definition: Option<u32>,
     },
+    /// Show the memory and processor time that a job's attempts have used
+    Usage { job: JobRef },
     /// Wait for a job's end, and fail unless it succeeds
     Wait { job: JobRef },
     #[command(flatten)]
@@ -130,6 +133,9 @@ impl Command {
             Self::Get { job, watch, .. } => {
                 let job = job.newest(client).await?;
                 session.watch(watch, async || session.ask(api.get_job(job)).await).await
+            }
+            Self::Usage { job } => {
+                session.show(&session.ask(api.get_job_usage(job.newest(client).await?)).await?)
             }
             Self::Wait { job } => show_end(session, job.newest(client).await?).await,
             Self::Tasks(command) => command.run(session).await,

@@ -76,6 +76,9 @@ pub struct Options {
     #[arg(long, value_name = "DURATION")]
     pub(super) timeout: Option<Duration>,
 
+    #[command(flatten)]
+    pub(super) needs: crate::needs::Needs,
+
     /// How often to try an item that fails [default: 1]
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..=100))]
     pub(super) attempts: Option<u32>,
@@ -128,7 +131,7 @@ pub struct Options {
     #[arg(long)]
     pub(super) keep: bool,
 
-    /// Run what failed or is left of an earlier run, and write its whole output again. A longer list adds items. A command, -j, --timeout, --attempts, --env, --tolerate and --with change it for what is left
+    /// Run what failed or is left of an earlier run, and write its whole output again. A longer list adds items. A command, -j, --timeout, --attempts, --env, --tolerate, --with and what each task needs change it for what is left
     #[arg(long, value_name = "JOB", conflicts_with_all =
         ["group", "halt", "skip_existing", "all_env", "cwd", "name", "no_output", "ok_exit_codes"])]
     pub(super) resume: Option<JobRef>,

@@ -48,6 +48,7 @@ pub(super) async fn prepare(
     (stage.timeout, stage.max_attempts, stage.output) =
         (options.timeout, options.attempts.or(Some(1)), Some(!options.no_output));
     stage.tolerate = options.tolerate;
+    stage.resources = options.needs.resources();
     stage.worker = options.worker.then_some(true);
     stage.ok_exit_codes = unless_empty(&Vec::from_iter(options.ok_exit_codes.iter().copied().map(u32::from)));
     if options.skips.changes() != RetryChanges::default() {
@@ -65,6 +66,11 @@ pub(super) async fn prepare(
 
     let group = client.group(&options.group).await?;
     let place = match group.effective.launcher {
+        _ if stage.resources.is_some()
+            && group.effective.pools.iter().any(|it| it.launcher.kind() != "local") =>
+        {
+            Place::Elsewhere
+        }
         LauncherSpec::Local { .. } if is_server_local => Place::ThisMachine,
         LauncherSpec::Local { .. } => Place::ServersMachine,
         _ => Place::Elsewhere,

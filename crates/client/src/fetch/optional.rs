@@ -11,7 +11,7 @@ use super::Fetcher;
 use crate::pieces::take_checked;
 
 /// Beyond any wait that is asked for.
-const TIMEOUT: Duration = Duration::from_secs(3);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A running task's log from some offset on.
 #[derive(Debug, Deserialize, Serialize)]
@@ -54,10 +54,14 @@ impl Fetcher {
 }
 
 pub(super) async fn small_answer(request: RequestBuilder) -> Option<Bytes> {
+    answer_within(request, limits::BATCH_BYTES).await
+}
+
+pub(super) async fn answer_within(request: RequestBuilder, most_bytes: u64) -> Option<Bytes> {
     let (mut response, mut bytes) = (request.send().await.ok()?.error_for_status().ok()?, Vec::new());
     while let Some(chunk) = response.chunk().await.ok()? {
         bytes.extend_from_slice(&chunk);
-        if bytes.len() as u64 > limits::BATCH_BYTES {
+        if bytes.len() as u64 > most_bytes {
             return None;
         }
     }

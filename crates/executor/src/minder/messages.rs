@@ -18,6 +18,8 @@ use rustix::{
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncWriteExt, Interest};
 
+use crate::gauge::Usage;
+
 const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(3));
 
 /// Standard input, output and error.
@@ -41,7 +43,7 @@ pub(crate) struct Order {
 #[derive(Deserialize, Serialize)]
 pub(crate) enum Report {
     NotStarted { error: String, could_start_elsewhere: bool },
-    Exited { failure: Option<String>, has_helpers: bool },
+    Exited { failure: Option<String>, has_helpers: bool, usage: Usage },
     HelpersEnded,
 }
 

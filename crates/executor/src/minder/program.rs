@@ -3,9 +3,9 @@
 use std::{
     fs::File,
     io::{self, Read},
-    os::unix::process::CommandExt,
+    os::unix::process::{CommandExt, ExitStatusExt},
     path::{Path, PathBuf},
-    process::Command,
+    process::{Child, Command, ExitStatus},
 };
 
 use nix::{
@@ -13,7 +13,6 @@ use nix::{
     sys::signal::Signal,
     unistd::{AccessFlags, Pid, access},
 };
-use rustix::process::WaitStatus;
 
 use super::messages::{Order, Report, Streams};
 use crate::Caller;
@@ -28,13 +27,14 @@ const CRLF: &str = "its #! line ends in a carriage return; save it with Unix lin
 
 pub(super) struct Started {
     pub pid: Pid,
+    pub child: Child,
     file: PathBuf,
     ok_exit_codes: Vec<u32>,
 }
 
 impl Started {
-    pub fn failure(&self, status: WaitStatus) -> Option<String> {
-        Some(match (status.exit_status(), status.terminating_signal().unwrap_or_default()) {
+    pub fn failure(&self, status: ExitStatus) -> Option<String> {
+        Some(match (status.code(), status.signal().unwrap_or_default()) {
             (Some(code), _) if code == 0 || self.ok_exit_codes.contains(&code.cast_unsigned()) => {
                 return None;
             }
@@ -72,7 +72,10 @@ pub(super) fn start(order: &Order, streams: Streams) -> Result<Started, Report> 
         spawned => spawned,
     };
     match spawned {
-        Ok(pid) => Ok(Started { pid, file, ok_exit_codes: order.ok_exit_codes.clone() }),
+        Ok(child) => {
+            let pid = Pid::from_raw(child.id().cast_signed());
+            Ok(Started { pid, child, file, ok_exit_codes: order.ok_exit_codes.clone() })
+        }
         Err(error) if error.kind() == io::ErrorKind::NotFound && file.is_file() => {
             Err(refusal(error, Some(what_it_lacks(&file))))
         }
@@ -99,11 +102,11 @@ fn find(order: &Order) -> io::Result<PathBuf> {
     Err(failure.into())
 }
 
-fn spawn(command: &mut Command, order: &Order, [input, output, error]: &Streams) -> io::Result<Pid> {
+fn spawn(command: &mut Command, order: &Order, [input, output, error]: &Streams) -> io::Result<Child> {
     command.args(&order.arguments).current_dir(&order.cwd).envs(&order.env).env_remove(Caller::VARIABLE);
     command.stdin(input.try_clone()?).stdout(output.try_clone()?).stderr(error.try_clone()?);
     // In a group of its own, its `kill 0` does not reach the minder.
-    Ok(Pid::from_raw(command.process_group(0).spawn()?.id().cast_signed()))
+    command.process_group(0).spawn()
 }
 
 /// The kernel says "no such file" of the program, when it is the program's interpreter that is missing.

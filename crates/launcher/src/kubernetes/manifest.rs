@@ -7,13 +7,14 @@ use k8s_openapi::{
 };
 use kube::Resource;
 use serde_json::{Value, json};
-use slackwater_model::{Duration, ExecutorId, LauncherSpec, limits};
+use slackwater_model::{Duration, ExecutorId, LauncherSpec, Resources, limits};
 
 use crate::{Error, Launch};
 
 pub(super) const INSTALLATION: &str = "slackwater/installation";
 pub(super) const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 pub(super) const CONTAINER: &str = "executor";
+const GPU: &str = "nvidia.com/gpu";
 const NAME_PREFIX: &str = "slackwater-";
 const DATA_PORT: u16 = 7421;
 const WORK_VOLUME: &str = "work";
@@ -87,6 +88,13 @@ fn container(own: Value, launch: &Launch, image: &str, port: u16, grace_seconds:
     if own["command"].is_null() && own["args"].is_null() {
         container["command"] = json!(["slackwater", "executor", "start"]);
     }
+    // Kubernetes takes a limit for the request too, unless the template gives one.
+    for (ours, theirs) in [(Resources::MEMORY, "memory"), (Resources::GPU, GPU)] {
+        let has_other_device = ours == Resources::GPU && names_a_device(&own["resources"]["limits"]);
+        if let (amount @ 1.., false) = (launch.resources.get(ours), has_other_device) {
+            container["resources"]["limits"][theirs] = json!(amount.to_string());
+        }
+    }
     json_patch::merge(&mut container, &own);
     json_patch::merge(&mut container, &json!({ "name": CONTAINER, "image": image }));
     add_unless_named(&mut container["volumeMounts"], json!({ "name": WORK_VOLUME, "mountPath": WORK_DIR }));
@@ -114,12 +122,18 @@ fn container(own: Value, launch: &Launch, image: &str, port: u16, grace_seconds:
         value("LEAVE_WITHIN", json!(time_to_leave(grace_seconds))),
         value("GIVE_UP_AFTER", json!(limits::OUTAGE)),
     ];
+    let resources = launch.resource_variables().map(|(name, text)| value(name, json!(text)));
     // Ours come first, so that the template's may refer to them.
     let own_variables = std::mem::replace(list(&mut container["env"]), fixed.into());
-    for variable in own_variables.into_iter().chain(defaults) {
+    for variable in own_variables.into_iter().chain(defaults).chain(resources) {
         add_unless_named(&mut container["env"], variable);
     }
     container
+}
+
+/// Every maker's device has a name with its domain.
+fn names_a_device(limits: &Value) -> bool {
+    limits.as_object().is_some_and(|limits| limits.keys().any(|name| name.contains('/')))
 }
 
 fn list(value: &mut Value) -> &mut Vec<Value> {
@@ -158,8 +172,20 @@ mod tests {
         .expect("a spec");
         let executor = "01900000-0000-7000-8000-000000000000".parse().expect("an id");
         let (url, token, group) = (url.to_owned(), "secret".to_owned(), "etl_".to_owned());
+        let (resources, drain_timeout) =
+            (Resources::new().with("gpu", 2).with("memory", 1 << 30), Duration::from_mins(15));
         pod(
-            &Launch { executor, spec, url, token, group, slots: 2, drain_timeout: Duration::from_mins(15) },
+            &Launch {
+                executor,
+                spec,
+                url,
+                token,
+                group,
+                slots: 2,
+                resources,
+                most_executors: 1,
+                drain_timeout,
+            },
             "here",
         )
     }
@@ -201,6 +227,28 @@ mod tests {
         let values = ["GROUP", "LISTEN", "WORK_DIR", "LEAVE_WITHIN"]
             .map(|name| variable(&pod, &format!("SLACKWATER_{name}")));
         assert_eq!(values, [["etl_"], ["0.0.0.0:9"], ["/ssd"], ["55s"]]);
+    }
+
+    #[test]
+    fn a_pod_asks_for_its_pools_resources_unless_the_template_names_others() {
+        let limits = |own: Value| {
+            let pod = made_from(
+                "http://server",
+                json!({ "spec": { "containers": [{ "resources": { "limits": own } }] } }),
+            );
+            let pod = pod.expect("a pod");
+            assert_eq!(
+                [variable(&pod, "SLACKWATER_MEMORY"), variable(&pod, "SLACKWATER_RESOURCES")],
+                [["1073741824"], ["gpu=2"]]
+            );
+            pod["spec"]["containers"][0]["resources"]["limits"].clone()
+        };
+        assert_eq!(
+            limits(json!({ "cpu": "2" })),
+            json!({ "cpu": "2", "memory": "1073741824", "nvidia.com/gpu": "2" })
+        );
+        let own = json!({ "memory": "2Gi", "amd.com/gpu": "2" });
+        assert_eq!(limits(own.clone()), own);
     }
 
     #[test]

@@ -78,6 +78,13 @@ impl LauncherSpec {
         }
     }
 
+    pub(super) fn effective(&self) -> Self {
+        match self.clone() {
+            Self::Local { command, env } => Self::Local { command, env: Some(env.unwrap_or_default()) },
+            other => other,
+        }
+    }
+
     pub fn can_launch(&self) -> bool {
         !matches!(self, Self::External {})
     }

@@ -1,25 +1,15 @@
 //! What a group's spec must meet.
 
-use super::{AllocationPolicy, GroupSpec, LaunchRequest, LauncherSpec};
-use crate::{Document, Duration, Faults, StoreWhen, command};
+use super::{AllocationPolicy, GroupSpec, LaunchRequest, LauncherSpec, PoolSettings, PoolSpec};
+use crate::{Document, Duration, Faults, Resources, StoreWhen, check_name, command, limits};
 
 const MIN_IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl Document for GroupSpec {
     fn check(&self, faults: &mut Faults) {
-        if let LauncherSpec::Local { command, env } = &self.launcher {
-            if let Some(command) = command {
-                command::check_program("launcher.command", command, faults);
-            }
-            command::check_env("launcher.env", env.iter().flatten().map(|(name, _)| name), faults);
-        }
-
-        if let LauncherSpec::Kubernetes { namespace, image, pod_template } = &self.launcher {
-            super::pods::check(namespace.as_deref(), image, pod_template.as_ref(), faults);
-        }
         self.engine.iter().for_each(|engine| engine.check(faults));
         let settings = self.effective();
-        let (policy, data) = (settings.dynamic_allocation, settings.data);
+        let data = settings.data;
         faults.positive("data.result_ttl", data.result_ttl.duration());
         faults.positive(
             "data.failed_result_ttl",
@@ -30,20 +20,80 @@ impl Document for GroupSpec {
         if data.store_when == StoreWhen::Always && data.store.is_none() {
             faults.add("data.store", "is required when store_when is `always`");
         }
-        // These two also govern launches and drains by hand, so they must hold when not enabled.
-        faults.positive(field("drain_timeout"), Some(policy.drain_timeout));
-        faults.positive(field("boot_timeout"), Some(policy.boot_timeout));
-
-        if policy.enabled {
-            if !self.launcher.can_launch() {
-                faults.add(
-                    field("enabled"),
-                    "cannot be true with an `external` launcher, which starts nothing",
-                );
-            }
-            check_sizes(&policy, faults);
-            check_timers(&policy, faults);
+        let pools = settings.all_pools();
+        check_pool(&pools[0], faults);
+        for pool in &pools[1..] {
+            faults.within(&format!("pools.{}", pool.name), |faults| {
+                if !pool.launcher.can_launch() {
+                    faults.add(
+                        "launcher.kind",
+                        "cannot be `external`: executors started by hand join the group itself",
+                    );
+                }
+                check_pool(pool, faults);
+            });
         }
+        self.check_pools_together(faults);
+    }
+}
+
+impl GroupSpec {
+    fn check_pools_together(&self, faults: &mut Faults) {
+        let pools = Vec::from_iter(self.pools.iter().flatten());
+        if pools.len() > limits::POOLS {
+            return faults.add("pools", format!("must name at most {} pools", limits::POOLS));
+        }
+        if self.engine.is_some() && !pools.is_empty() {
+            faults.add("pools", "cannot be given together with `engine`, whose workers are all alike");
+        }
+        for (position, (name, pool)) in pools.iter().enumerate() {
+            let field = format!("pools.{name}");
+            faults.check(&field, check_name(name, limits::NAME_BYTES));
+            if *name == PoolSettings::OWN {
+                faults.add(&field, "is the name of the group's own launcher; choose another");
+            }
+            // A JSON object keeps no order, and a guess would put "on-demand" before "spot".
+            let is_alike =
+                |other: &PoolSpec| other.place() == pool.place() && other.resources == pool.resources;
+            if let Some((other, _)) = pools[..position].iter().find(|(_, other)| is_alike(other)) {
+                let rule = format!(
+                    "must differ from that of pool {other}, which is alike, to say which is tried first"
+                );
+                faults.add(field + ".rank", rule);
+            }
+        }
+    }
+}
+
+fn check_pool(
+    PoolSettings { launcher, dynamic_allocation: policy, resources, .. }: &PoolSettings,
+    faults: &mut Faults,
+) {
+    if let LauncherSpec::Local { command, env } = launcher {
+        if let Some(command) = command {
+            command::check_program("launcher.command", command, faults);
+        }
+        command::check_env("launcher.env", env.iter().flatten().map(|(name, _)| name), faults);
+    }
+    if let LauncherSpec::Kubernetes { namespace, image, pod_template } = launcher {
+        super::pods::check(namespace.as_deref(), image, pod_template.as_ref(), faults);
+    }
+    if resources.get(Resources::SLOTS) > 0 {
+        faults.add("resources.slots", "cannot be set here; it is dynamic_allocation.executor_parallelism");
+    }
+    if resources.get(Resources::GPU) > limits::RESOURCE_IDS as u64 {
+        faults.add("resources.gpu", format!("must be at most {}", limits::RESOURCE_IDS));
+    }
+    // These two also govern launches and drains by hand, so they must hold when not enabled.
+    faults.positive(field("drain_timeout"), Some(policy.drain_timeout));
+    faults.positive(field("boot_timeout"), Some(policy.boot_timeout));
+
+    if policy.enabled {
+        if !launcher.can_launch() {
+            faults.add(field("enabled"), "cannot be true with an `external` launcher, which starts nothing");
+        }
+        check_sizes(policy, faults);
+        check_timers(policy, faults);
     }
 }
 
@@ -165,6 +215,42 @@ mod tests {
         let expected =
             [&field("drain_timeout"), "launcher.env", "pased", &field("enabled"), &field("max_parallelism")];
         assert_eq!(fields, expected);
+    }
+
+    #[test]
+    fn a_pool_has_the_rules_of_a_group_and_a_place_of_its_own() {
+        let local = json!({ "kind": "local" });
+        let faults = |pools| faults_of::<GroupSpec>(json!({ "launcher": local, "pools": pools }));
+        for (pools, fault) in [
+            (json!({ "a": {} }), "pools.a.launcher: is required"),
+            (json!({ "a": { "launcher": { "kind": "external" } } }), "pools.a.launcher.kind: cannot be"),
+            (json!({ "a/b": { "launcher": local } }), "pools.a/b: must be 1 to 63"),
+            (json!({ "default": { "launcher": local } }), "pools.default: is the name of the group's own"),
+            (
+                json!({ "a": { "launcher": local, "resources": { "slots": 2 } } }),
+                "pools.a.resources.slots: cannot",
+            ),
+            (
+                json!({ "a": { "launcher": local, "dynamic_allocation": { "enabled": true } } }),
+                "pools.a.dynamic_allocation.max_parallelism: is required",
+            ),
+            (
+                json!({ "spot": { "launcher": local }, "paid": { "launcher": local } }),
+                "pools.spot.rank: must differ",
+            ),
+        ] {
+            let faults = faults(pools);
+            assert!(matches!(&faults[..], [only] if only.starts_with(fault)), "{fault} in {faults:?}");
+        }
+        let pools = json!({
+            "gpu": { "launcher": local, "resources": { "gpu": 1 } },
+            "large": { "launcher": local, "resources": { "memory": "64GiB" } },
+            "paid": { "launcher": local, "rank": 1 },
+            "spot": { "launcher": local },
+        });
+        let spec = GroupSpec::read(json!({ "launcher": local, "pools": pools })).unwrap();
+        let order = Vec::from_iter(spec.effective().all_pools().into_iter().map(|pool| pool.name));
+        assert_eq!(order, ["default", "spot", "large", "gpu", "paid"]);
     }
 
     #[test]

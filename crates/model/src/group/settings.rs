@@ -3,8 +3,10 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{AllocationSpec, DataSpec, GroupSpec, LauncherSpec, OnIdle, Preset, ScaleDown, ScaleUp};
-use crate::{Duration, EngineSpec, Lifetime, StoreName, StoreWhen};
+use super::{
+    AllocationSpec, DataSpec, GroupSpec, LauncherSpec, OnIdle, PoolSettings, Preset, ScaleDown, ScaleUp,
+};
+use crate::{Duration, EngineSpec, Lifetime, Resources, StoreName, StoreWhen};
 
 /// A group's spec with every default filled in.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -16,6 +18,11 @@ pub struct GroupSettings {
     pub paused: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub engine: Option<EngineSpec>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resources: Option<Resources>,
+    /// In the order in which they are tried, after the group's own launcher.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pools: Vec<PoolSettings>,
 }
 
 /// How a group is scaled; `AllocationSpec` describes each field.
@@ -91,18 +98,14 @@ const STEADY: AllocationPolicy = AllocationPolicy {
 
 impl GroupSpec {
     pub fn effective(&self) -> GroupSettings {
-        let launcher = match self.launcher.clone() {
-            LauncherSpec::Local { command, env } => {
-                LauncherSpec::Local { command, env: Some(env.unwrap_or_default()) }
-            }
-            other => other,
-        };
         GroupSettings {
-            launcher,
+            launcher: self.launcher.effective(),
             dynamic_allocation: self.dynamic_allocation.clone().unwrap_or_default().effective(),
             data: self.data.clone().unwrap_or_default().effective(),
             paused: self.paused.unwrap_or(false),
             engine: self.engine.clone(),
+            resources: self.resources.clone(),
+            pools: self.pools_in_order(),
         }
     }
 }
@@ -159,19 +162,23 @@ impl DataSpec {
 impl GroupSettings {
     /// Each setting that differs from `old`, in words. A launcher's may be secret, so those are only named.
     pub fn changes_from(&self, old: &Self) -> Vec<String> {
-        let [old, new] = [old, self].map(|settings| serde_json::json!(settings));
+        let [old, new] = [old, self].map(|settings| {
+            let mut all = serde_json::json!(settings);
+            all["pools"] = settings.pools.iter().map(|pool| (&pool.name, serde_json::json!(pool))).collect();
+            all
+        });
         let shown = |value: &serde_json::Value| match value {
             serde_json::Value::Null => "none".to_owned(),
             value => value.as_str().map_or_else(|| value.to_string(), str::to_owned),
         };
         let mut changes = Vec::new();
-        for section in ["launcher", "dynamic_allocation", "data", "engine"] {
+        for section in ["launcher", "dynamic_allocation", "data", "engine", "resources", "pools"] {
             let [old, new] = [&old[section], &new[section]];
             let names =
                 [old, new].into_iter().filter_map(|it| it.as_object()).flat_map(|fields| fields.keys());
             let changed = std::collections::BTreeSet::from_iter(names.filter(|name| old[name] != new[name]));
             changes.extend(changed.into_iter().map(|name| match (section, name.as_str()) {
-                ("launcher", "command" | "env" | "pod_template") | ("engine", "args") => {
+                ("launcher", "command" | "env" | "pod_template") | ("engine", "args") | ("pools", _) => {
                     format!("{section}.{name}")
                 }
                 _ => format!("{section}.{name} from {} to {}", shown(&old[name]), shown(&new[name])),

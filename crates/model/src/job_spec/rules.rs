@@ -24,6 +24,7 @@ impl Document for JobSpec {
             }
             check_items(stage, &field, faults);
             check_process(stage, source.map(|source| &self.stages[source]), &field, faults);
+            check_parts(stage, &field, faults);
             check_inputs(stage.inputs.as_deref().unwrap_or_default(), earlier, &field, faults);
         }
     }
@@ -184,6 +185,22 @@ fn check_lengths(stage: &StageSpec, items: &[String], field: Field<'_>, faults: 
     }
 }
 
+fn check_parts(stage: &StageSpec, field: Field<'_>, faults: &mut Faults) {
+    if stage.parts.is_some() && !stage.keeps_output() {
+        faults.add(field("parts"), "cannot be given together with `output: false`");
+    }
+    if stage.partition_by.is_some() && stage.parts.is_none() {
+        faults.add(field("parts"), "is required with `partition_by`");
+    }
+    let Some(separator) = &stage.separator else { return };
+    if separator.len() != 1 || separator == "\n" {
+        faults
+            .add(field("separator"), r#"must be one ASCII character, such as "," or "\t" in double quotes"#);
+    } else if stage.partition_by.is_none() {
+        faults.add(field("partition_by"), "is required with `separator`");
+    }
+}
+
 fn check_inputs(inputs: &[InputSpec], earlier: &[StageSpec], field: Field<'_>, faults: &mut Faults) {
     if inputs.len() > limits::STAGES {
         return faults.add(field("inputs"), format!("must list at most {} inputs", limits::STAGES));
@@ -277,6 +294,16 @@ mod tests {
                 "inputs[0].stage: names a stage with `output: false`",
             ),
             (json!({ "inputs": [{ "dataset": ".." }] }), "inputs[0].dataset: must be 1 to 128"),
+            (json!({ "resources": { "memory": 8000 } }), "resources.memory: must be a size with a unit"),
+            (json!({ "resources": { "slots": 0 } }), "resources.slots: must be a whole number from 1 to"),
+            (json!({ "resources": { "gpu": 0.5 } }), "resources.gpu: must be a whole number from 0 to"),
+            (json!({ "resources": { "GPU": 1 } }), "resources.GPU: must be named by"),
+            (json!({ "resources": "gpu" }), "resources: must be an object"),
+            (json!({ "parts": 0 }), "parts: must be a whole number from 1 to 20000"),
+            (json!({ "parts": 2, "output": false }), "parts: cannot be given together"),
+            (json!({ "partition_by": 1 }), "parts: is required with `partition_by`"),
+            (json!({ "parts": 2, "partition_by": 1, "separator": "\\t" }), "separator: must be one ASCII"),
+            (json!({ "parts": 2, "separator": "," }), "partition_by: is required with"),
             (
                 json!({ "memory": "1G" }),
                 "memory: is not a known field; those here are batched, columns, command",

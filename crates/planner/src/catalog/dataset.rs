@@ -26,6 +26,7 @@ pub struct Dataset {
     pub(super) pending_releases: BTreeSet<u32>,
     pub(super) holds: BTreeMap<HoldId, Hold>,
     bytes: u64,
+    part_bytes: u64,
     stored: u32,
 }
 
@@ -39,7 +40,14 @@ pub struct Partition {
 impl Dataset {
     pub(super) fn new(record: DatasetRecord) -> Self {
         Self {
-            record: DatasetRecord { registered: 0, released: 0, stored: 0, bytes: 0, ..record },
+            record: DatasetRecord {
+                registered: 0,
+                released: 0,
+                stored: 0,
+                bytes: 0,
+                part_bytes: 0,
+                ..record
+            },
             partitions: SparseArray::new(),
             in_transit: BTreeMap::new(),
             pieces: SparseArray::new(),
@@ -48,6 +56,7 @@ impl Dataset {
             pending_releases: BTreeSet::new(),
             holds: BTreeMap::new(),
             bytes: 0,
+            part_bytes: 0,
             stored: 0,
         }
     }
@@ -104,7 +113,17 @@ impl Dataset {
 
     pub fn current_record(&self) -> DatasetRecord {
         let (registered, released) = (self.partitions.len() as u32, self.released.len() as u32);
-        DatasetRecord { registered, released, stored: self.stored, bytes: self.bytes, ..self.record.clone() }
+        let Self { stored, bytes, part_bytes, .. } = *self;
+        DatasetRecord { registered, released, stored, bytes, part_bytes, ..self.record.clone() }
+    }
+
+    pub fn has_parts(&self) -> bool {
+        self.part_bytes > 0
+    }
+
+    /// How many of its partitions can be read.
+    pub fn registered(&self) -> u32 {
+        if self.is_live() { self.partitions.len() as u32 } else { 0 }
     }
 
     /// How many of its partitions are not missing. A released partition is not a lost one.
@@ -154,6 +173,7 @@ impl Dataset {
     fn register(&mut self, index: u32, content: Content) -> &mut Partition {
         self.partitions.get_or_insert_with(index, || {
             self.bytes += content.bytes;
+            self.part_bytes += content.part_bytes();
             Partition { content, holders: SmallVec::new() }
         })
     }
@@ -162,7 +182,9 @@ impl Dataset {
         if let Some(partition) =
             self.partition(index).filter(|it| it.holders.is_empty() && !self.is_stored(index))
         {
-            self.bytes -= partition.content.bytes;
+            let content = partition.content;
+            (self.bytes, self.part_bytes) =
+                (self.bytes - content.bytes, self.part_bytes - content.part_bytes());
             self.partitions.remove(index);
         }
     }
@@ -194,7 +216,7 @@ impl Dataset {
         self.forget_if_unheld(key.index);
     }
 
-    pub fn describe(&self, index: u32, Content { version, bytes, sha256 }: Content) -> PartitionCopy {
+    pub fn describe(&self, index: u32, Content { version, bytes, sha256, .. }: Content) -> PartitionCopy {
         PartitionCopy {
             dataset: self.record.id.to_string(),
             index,

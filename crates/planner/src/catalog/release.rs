@@ -180,6 +180,17 @@ impl Catalog {
         Facts::none()
     }
 
+    /// The same for one partition. One that cannot go now goes with the rest.
+    pub fn consume(&mut self, id: &DatasetId, index: u32, usage: DatasetUse) -> Facts {
+        let may_go = |it: &Dataset| {
+            it.record.ttl.is_none() && !usage.is_being_read(it) && it.partition(index).is_some()
+        };
+        if !self.live(id).is_some_and(may_go) {
+            return Facts::none();
+        }
+        self.begin_partition_release(id, index, usage, KEEPER).and(MetricEvent::Consumed)
+    }
+
     pub fn begin_release(&mut self, id: &DatasetId, reason: ReleaseReason, why: &str, actor: &str) -> Facts {
         let Some(dataset) = self.live(id) else { return Facts::none() };
         let incoming: Vec<_> = dataset.in_transit.keys().map(|(index, _)| *index).collect();
@@ -304,6 +315,18 @@ impl Catalog {
         (record.state, record.released_at) = (DatasetState::Filling, None);
         (record.release_reason, record.release_detail) = (None, None);
         facts
+    }
+
+    /// Lets a released partition be written again.
+    pub fn reopen_partition(&mut self, id: &DatasetId, index: u32) -> Facts {
+        if !self[id].released.contains(&index) {
+            return Facts::none();
+        }
+        for first in self.edit(id).released.remove(index) {
+            self.changed.released_partitions.insert((id.clone(), first));
+        }
+        self.update_state(id);
+        self.disown(id, self[id].in_transit_of(index).map(|executor| (index, executor)).collect())
     }
 
     /// Copies that were ordered deleted may be gone by now, so they cannot count again. Any that

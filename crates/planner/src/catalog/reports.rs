@@ -225,7 +225,12 @@ impl Catalog {
         }
         let facts = self.add_copy(
             key,
-            Content { version: copy.version, bytes: copy.bytes.unwrap_or(0), sha256: copy.sha256 },
+            Content {
+                version: copy.version,
+                bytes: copy.bytes.unwrap_or(0),
+                sha256: copy.sha256,
+                parts: None,
+            },
         );
         self.restart_clock(group, &id);
         facts

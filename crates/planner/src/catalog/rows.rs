@@ -21,7 +21,8 @@ impl Catalog {
         for record in datasets {
             self.add(record.clone());
             let dataset = self.edit(&record.id);
-            dataset.record = DatasetRecord { registered: 0, released: 0, stored: 0, bytes: 0, ..record };
+            dataset.record =
+                DatasetRecord { registered: 0, released: 0, stored: 0, bytes: 0, part_bytes: 0, ..record };
         }
         copies.into_iter().for_each(|(key, copy)| self.index_copy(&key, copy));
         for ((dataset, index), release) in releases {

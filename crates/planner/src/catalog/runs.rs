@@ -47,6 +47,16 @@ impl Runs {
         self.set(first, Some(index + 1 - first + after.unwrap_or(0)));
         [first].into_iter().chain(after.map(|_| index + 1)).collect()
     }
+
+    /// Likewise.
+    pub fn remove(&mut self, index: u32) -> Vec<u32> {
+        let run = self.counts.range(..=index).next_back().map(|(first, count)| (*first, first + count));
+        let Some((first, end)) = run.filter(|(_, end)| index < *end) else { return Vec::new() };
+        self.set(first, Some(index - first).filter(|before| *before > 0));
+        let after = Some(end - index - 1).filter(|after| *after > 0);
+        self.set(index + 1, after);
+        [first].into_iter().chain(after.map(|_| index + 1)).collect()
+    }
 }
 
 #[cfg(test)]
@@ -60,11 +70,12 @@ mod tests {
     proptest! {
         #![proptest_config(crate::tests::seeded(64))]
         #[test]
-        fn it_behaves_like_a_set_and_names_every_change(indexes in prop::collection::vec(0..40_u32, 0..80)) {
+        fn it_behaves_like_a_set_and_names_every_change(steps in prop::collection::vec((0..40_u32, prop::bool::weighted(0.7)), 0..120)) {
             let (mut runs, mut saved, mut set) = (Runs::default(), Runs::default(), BTreeSet::new());
-            for index in indexes {
-                set.insert(index);
-                runs.insert(index).into_iter().for_each(|first| saved.set(first, runs.count_from(first)));
+            for (index, is_added) in steps {
+                crate::index::set_member(&mut set, &index, is_added);
+                let changed = if is_added { runs.insert(index) } else { runs.remove(index) };
+                changed.into_iter().for_each(|first| saved.set(first, runs.count_from(first)));
                 assert!((0..42).all(|index| saved.contains(&index) == set.contains(&index)));
                 let firsts = set.iter().filter(|index| **index == 0 || !set.contains(&(*index - 1)));
                 assert_eq!((saved.len(), saved.firsts().len()), (set.len(), firsts.count()));

@@ -35,8 +35,7 @@ impl Fleet {
         let overdue = self.ids_where(|record| deadline(record).is_some_and(|at| at <= self.now));
         let expire = |id| match self[id].state {
             ExecutorState::Booting => {
-                let why =
-                    format!("did not register within {}", group.settings.dynamic_allocation.boot_timeout);
+                let why = format!("did not register within {}", group.policy_of(&self[id]).boot_timeout);
                 let cause =
                     self[id].launcher_note.as_ref().map(|note| format!("; it {note}")).unwrap_or_default();
                 self.note_launch_failure(group, id, &format!("the executor {why}{cause}")).then(self.remove(
@@ -78,10 +77,15 @@ impl Fleet {
         }
     }
 
-    /// Those that are booting go by the group's new `boot_timeout`.
-    pub fn change_boot_timeout(&mut self, old: Duration, new: Duration) {
-        for id in self.ids_where(|record| record.state == ExecutorState::Booting && old != new) {
+    /// Those that are booting go by their pool's new `boot_timeout`.
+    pub fn change_boot_timeouts(&mut self, before: &Group, after: &Group) {
+        let timeouts =
+            |record: &ExecutorRecord| [before, after].map(|group| group.policy_of(record).boot_timeout);
+        for id in
+            self.ids_where(|it| it.state == ExecutorState::Booting && timeouts(it)[0] != timeouts(it)[1])
+        {
             let record = self.edit(id);
+            let [old, new] = timeouts(record);
             record.deadline = record.deadline.map(|deadline| deadline + new - old);
         }
     }

@@ -24,7 +24,7 @@ impl Fleet {
         actor: &str,
     ) -> Facts {
         let Some(record) = self.get(id) else { return Facts::none() };
-        let deadline = self.now + timeout.unwrap_or(group.settings.dynamic_allocation.drain_timeout);
+        let deadline = self.now + timeout.unwrap_or(group.policy_of(record).drain_timeout);
         let facts = match (record.state, record.drain_cause) {
             (ExecutorState::Booting, _) => {
                 self.remove(id, GoneReason::Drained, "it was drained before it registered", actor)
@@ -106,7 +106,7 @@ impl Fleet {
         // Otherwise the next round would drain it again.
         record.last_busy_at = Some(group.now);
         // A replacement may have been launched meanwhile.
-        group.record.memory.must_fit_maximum = true;
+        group.pool_memory(group.pool_of(record)).must_fit_maximum = true;
         let message = format!("Called off the drain of {}: {why}.", record.name);
         Facts::of(MetricEvent::DrainEnded(DrainOutcome::CalledOff))
             .and(NewEvent::new("drain_called_off", actor, message).of_executor(id))

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use slackwater_model::{
-    Duration, ExecutorId, ExecutorState, Problem, limits,
+    Duration, ExecutorId, ExecutorState, PoolSettings, Problem, Resources, limits,
     text::{self, count},
 };
 use slackwater_records::{
@@ -23,9 +23,9 @@ const LONGEST_LAUNCH_DELAY: Duration = Duration::from_mins(2);
 const EARLY_EXIT_WITHIN: Duration = Duration::from_secs(10);
 
 impl Fleet {
-    pub fn check_launch_by_hand(&self, group: &Group, number: u32) -> Result<(), Problem> {
-        let (name, policy) = (group.name(), group.settings.dynamic_allocation);
-        if !group.settings.launcher.can_launch() {
+    pub fn check_launch_by_hand(&self, group: &Group, pool: usize, number: u32) -> Result<(), Problem> {
+        let (name, policy) = (group.name(), group.pools[pool].dynamic_allocation);
+        if !group.pools[pool].launcher.can_launch() {
             let detail = format!(
                 "Group {name} has the launcher `external`. Start one with `slackwater executor start`."
             );
@@ -37,13 +37,14 @@ impl Fleet {
                 format!("Group {name} is paused, so it launches nothing."),
             ));
         }
-        let slots = self.counted().map(|executor| u64::from(executor.slots)).sum::<u64>()
+        let slots = self.counted(group, pool).map(|executor| u64::from(executor.slots)).sum::<u64>()
             + u64::from(number) * u64::from(policy.executor_parallelism);
         let maximum = policy.max_parallelism.unwrap_or(limits::PARALLELISM);
         if slots > maximum.into() {
-            let detail = format!(
-                "That would give group {name} {slots} slots, above its max_parallelism of {maximum}."
-            );
+            let what =
+                if pool == 0 { format!("group {name}") } else { format!("pool {}", group.pools[pool].name) };
+            let detail =
+                format!("That would give {what} {slots} slots, above its max_parallelism of {maximum}.");
             return Err(Problem::conflict("over_maximum", detail));
         }
         Ok(())
@@ -53,19 +54,24 @@ impl Fleet {
     pub fn launch(
         &mut self,
         group: &mut Group,
+        pool: usize,
         number: u32,
         why: &str,
         actor: &str,
     ) -> (Vec<ExecutorId>, Facts) {
-        let policy = group.settings.dynamic_allocation;
-        let message = format!("Launching {}: {why}.", count(number, "executor"));
+        let PoolSettings { name, launcher, dynamic_allocation: policy, .. } = group.pools[pool].clone();
+        let name = (pool > 0).then_some(name);
+        let of_pool = name.as_ref().map(|name| format!(" in pool {name}")).unwrap_or_default();
+        let message = format!("Launching {}{of_pool}: {why}.", count(number, "executor"));
         let mut facts = Facts::of(NewEvent::new("scaled_up", actor, message));
         let launch_one = |_| {
             let id = self.add(group, policy.executor_parallelism);
             let record = self.edit(id);
-            record.launcher = LauncherKind::of(&group.settings.launcher);
+            (record.launcher, record.launcher_version) =
+                (LauncherKind::of(&launcher), group.launcher_version(pool));
+            record.pool.clone_from(&name);
             record.launched_by = Some(group.server.host);
-            record.namespace = group.settings.launcher.namespace();
+            record.namespace = launcher.namespace();
             record.deadline = Some(group.now + policy.boot_timeout);
             facts.push(MetricEvent::Launched);
             id
@@ -81,6 +87,8 @@ impl Fleet {
             host: None,
             state: ExecutorState::Booting,
             slots,
+            resources: Resources::new(),
+            pool: None,
             launcher: LauncherKind::External,
             launched_by: None,
             registered_with: None,
@@ -149,7 +157,7 @@ impl Fleet {
         let (error, mut facts) = (format!("the executor {why}"), Facts::none());
         if self[id].launcher_note.is_none() {
             facts = self.note_launch_failure(group, id, &error);
-        } else if let Some(failure) = &mut group.record.memory.launch_failure {
+        } else if let Some(failure) = &mut group.pool_memory(group.pool_of(&self[id])).launch_failure {
             // The same launch counts once, however often its cause is worded anew.
             failure.error = text::clean_head(&error, limits::ERROR_BYTES);
         }
@@ -191,14 +199,15 @@ impl Fleet {
 
     pub(super) fn note_launch_failure(&self, group: &mut Group, id: ExecutorId, error: &str) -> Facts {
         let (record, mut facts) = (&self[id], Facts::none());
-        if record.gone_reason.is_some() || record.launcher_version != group.record.launcher_version {
+        if record.gone_reason.is_some() || group.is_outdated(record) {
             return facts;
         }
         // One that was stuck has been counted.
         if record.launcher_note.is_none() {
             facts.push(MetricEvent::LaunchFailed);
         }
-        let (error, memory) = (text::clean_head(error, limits::ERROR_BYTES), &mut group.record.memory);
+        let (error, memory) =
+            (text::clean_head(error, limits::ERROR_BYTES), group.pool_memory(group.pool_of(record)));
         let (in_a_row, retry_at) = match memory.launch_failure.take() {
             // Executors that were launched together fail together, and count once.
             Some(failure) if failure.retry_at > self.now => (failure.in_a_row, failure.retry_at),
@@ -208,7 +217,8 @@ impl Fleet {
                 let earlier = earlier.or(memory.ended_launch_failure.take().filter(is_recent));
                 let in_a_row = earlier.map_or(1, |failure| failure.in_a_row.saturating_add(1));
                 let delay = FIRST_LAUNCH_DELAY.back_off(in_a_row, LONGEST_LAUNCH_DELAY);
-                let message = format!("A launch failed, so the next waits {delay}: {error}");
+                let of_pool = record.pool.as_ref().map(|name| format!(" in pool {name}")).unwrap_or_default();
+                let message = format!("A launch{of_pool} failed, so the next waits {delay}: {error}");
                 facts.push(NewEvent::new("launch_failed", KEEPER, message).of_executor(id));
                 (in_a_row, self.now + delay)
             }

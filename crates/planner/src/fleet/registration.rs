@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use slackwater_model::{
-    ExecutorId, ExecutorState, OwnWork, Problem, Registration, SyncRequest, TokenId, limits, text::count,
+    ExecutorId, ExecutorState, OwnWork, Problem, Registration, Resources, SyncRequest, TokenId, limits,
 };
 use slackwater_records::{Capability, NewEvent};
 
@@ -37,6 +37,7 @@ impl Fleet {
             registration.name.clone().filter(|name| !name.is_empty()).unwrap_or(record.name.clone());
         record.host.clone_from(&registration.host);
         record.slots = registration.slots;
+        record.resources = registration.resources.clone().unwrap_or_default().with(Resources::SLOTS, 0);
         record.data_url = registration.data_url.as_ref().map(|url| url.trim_end_matches('/').to_owned());
         record.capabilities = capabilities;
         // Its worker may be at work before its first sync has arrived.
@@ -49,11 +50,15 @@ impl Fleet {
 
         (record.state, record.deadline, record.launcher_note) = (ExecutorState::Active, None, None);
         record.explanation = "It has just registered.".to_owned();
-        if launched.is_some() && record.launcher_version == group.record.launcher_version {
-            let memory = &mut group.record.memory;
+        if launched.is_some() && !group.is_outdated(record) {
+            let memory = group.pool_memory(group.pool_of(record));
             memory.ended_launch_failure = memory.launch_failure.take().or(memory.ended_launch_failure.take());
         }
-        let message = format!("{} registered with {}.", record.name, count(record.slots, "slot"));
+        let message = format!(
+            "{} registered with {}.",
+            record.name,
+            record.resources.clone().with(Resources::SLOTS, record.slots.into())
+        );
         Ok((id, Facts::of(NewEvent::new("executor_registered", EXECUTOR, message).of_executor(id))))
     }
 

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use slackwater_model::{
-    AttemptId, AttemptOutcome, Duration, ExecutorId, FailedOutput, FinishedAttempt, OnFailure,
+    AttemptId, AttemptOutcome, Duration, ExecutorId, FailedOutput, FinishedAttempt, OnFailure, Output,
     ReportedOutcome, limits, text::count,
 };
 use slackwater_records::{
-    ClosedAttempt, Content, CopyKey, ExecutorRecord, LateReport, MetricEvent, OpenAttempt, TaskKey,
-    TaskRecord, Tries,
+    ClosedAttempt, Content, CopyKey, ExecutorRecord, LateReport, MetricEvent, OpenAttempt, StageDefinition,
+    TaskKey, TaskRecord, Tries,
 };
 
 use super::{Jobs, ReadyTask};
@@ -42,8 +42,12 @@ impl Jobs {
         }
         let definition =
             stage.sent_ahead(task.index).map_or(stage.definition().number, |sent| sent.definition);
+        for index in stage.held_before(task.index) {
+            self.requeue(TaskKey { index, ..task }, Tries::default(), Duration::ZERO);
+        }
         self.set_task(task, None);
         self.edit_stage(task.job, task.stage).start(task.index, now);
+        self.tell_readers(task);
         let attempt = OpenAttempt {
             id,
             executor,
@@ -79,7 +83,7 @@ impl Jobs {
             ran.as_millis().saturating_sub(self.now.since(attempt.started_at).as_millis()),
         );
         attempt.started_at = attempt.started_at - unheard.min(LONGEST_UNHEARD);
-        let output = finished.output.filter(|output| output.bytes <= limits::PARTITION_BYTES);
+        let output = finished.output.filter(|output| is_valid(output, &definition));
         let outcome = match finished.outcome {
             ReportedOutcome::Succeeded if definition.dataset.is_some() && output.is_none() => {
                 error = Some("the executor reported success without a valid `output`".to_owned());
@@ -106,8 +110,11 @@ impl Jobs {
         let failed_output =
             finished.failed_output.as_ref().filter(|_| finished.outcome == ReportedOutcome::Failed);
         let failed_output = failed_output.and_then(FailedOutput::kept);
+        let [peak_memory_bytes, cpu_ms] = [finished.peak_memory_bytes, finished.cpu_ms]
+            .map(|amount| amount.filter(|amount| amount <= limits::MEMORY_BYTES.end()));
+        let log = finished.log.clone();
         let closed =
-            ClosedAttempt { attempt, outcome, error, log: finished.log.clone(), output: failed_output };
+            ClosedAttempt { attempt, outcome, error, log, output: failed_output, peak_memory_bytes, cpu_ms };
         if let (Some(lost), AttemptOutcome::InputLost) = (&finished.lost_input, outcome) {
             return (false, self.close(closed).then(self.await_holder(catalog, attempt, lost)));
         }
@@ -118,7 +125,8 @@ impl Jobs {
         {
             // The dataset or this partition may have been released while the task was being run again.
             counts = catalog.live(dataset).is_some_and(|dataset| dataset.is_missing(task.index));
-            let content = Content { version: Some(attempt.id), bytes: output.bytes, sha256: output.sha256 };
+            let Output { bytes, sha256, parts } = output;
+            let content = Content { version: Some(attempt.id), bytes, sha256, parts };
             match counts {
                 true => facts.push(Fact::OutputWritten(CopyKey::new(dataset, task.index, executor), content)),
                 false => self.recheck(task.job, task.stage, Some(task.index)),
@@ -155,7 +163,7 @@ impl Jobs {
         outcome: AttemptOutcome,
         error: Option<String>,
     ) -> Facts {
-        self.end(ClosedAttempt { attempt, outcome, error, log: None, output: None }, false)
+        self.end(ClosedAttempt::new(attempt, outcome, error), false)
     }
 
     /// Their tasks wait again.
@@ -188,9 +196,16 @@ impl Jobs {
     fn close(&mut self, closed: ClosedAttempt) -> Facts {
         let OpenAttempt { id, executor, task, .. } = closed.attempt;
         self.take_attempt(executor, id);
-        self.edit_stage(task.job, task.stage).stop(task.index, closed.outcome == AttemptOutcome::Succeeded);
+        let has_succeeded = closed.outcome == AttemptOutcome::Succeeded;
+        self.edit_stage(task.job, task.stage).stop(task.index, has_succeeded);
+        if has_succeeded {
+            self.note_success(task);
+        }
+        self.tell_readers(task);
         self.note_news(task.job, task.stage);
-        Facts::of(Fact::AttemptClosed(Box::new(closed)))
+        let computed =
+            closed.cpu_ms.map(|millis| Fact::from(MetricEvent::Computed(Duration::from_millis(millis))));
+        [Fact::AttemptClosed(Box::new(closed))].into_iter().chain(computed).collect()
     }
 
     pub(super) fn take_attempt(&mut self, executor: ExecutorId, id: AttemptId) {
@@ -265,4 +280,11 @@ impl Jobs {
             self.fail_job(task.job, error);
         }
     }
+}
+
+fn is_valid(output: &Output, definition: &StageDefinition) -> bool {
+    let numbered = output.parts.and_then(|parts| parts.numbered());
+    output.bytes <= limits::PARTITION_BYTES
+        && output.parts.is_none_or(|parts| parts.fits(output.bytes))
+        && numbered == definition.split.as_ref().map(|split| split.parts)
 }

@@ -8,14 +8,14 @@ use std::{
 use slackwater_model::{JobId, Time};
 use slackwater_records::Queue;
 
-use super::job::Job;
+use super::{Job, Rank, shapes::ShapeIndex};
 use crate::index::{Index, set_member};
 
 /// A job's place in the queue. The fields are compared in this order, and the greatest goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Turn {
     priority: i32,
-    running: Reverse<u32>,
+    busy_slots: Reverse<u64>,
     /// Without this, the oldest job would win every tie and keep a lone slot to itself.
     last_started_at: Reverse<Option<Time>>,
     job: Reverse<JobId>,
@@ -27,13 +27,13 @@ impl Turn {
     }
 
     pub(super) fn takes_a_slot_of(self, job: &Job) -> bool {
-        (self.priority, self.running) > (job.record.priority, Reverse(job.running()))
+        (self.priority, self.busy_slots) > (job.record.priority, Reverse(job.busy_slots()))
     }
 
     fn of(job: &Job) -> Option<Self> {
         (job.runnable() > 0).then(|| Self {
             priority: job.record.priority,
-            running: Reverse(job.running()),
+            busy_slots: Reverse(job.busy_slots()),
             last_started_at: Reverse(
                 job.stages.iter().filter_map(|stage| stage.progress().last_started_at).max(),
             ),
@@ -52,6 +52,9 @@ pub(super) struct JobIndex {
     /// The same for the jobs that can use an executor that takes no output.
     pub turns_without_output: Index<JobId, Turn>,
     pub waiting_since: Index<JobId, Time>,
+    pub shapes: ShapeIndex,
+    /// The best of each job.
+    pub claims: Index<JobId, Rank>,
     pub next_retry_at: Index<JobId, Time>,
     pub cancel_at: Index<JobId, Time>,
     pub given_up_on_at: Index<JobId, Time>,
@@ -79,6 +82,9 @@ impl JobIndex {
         };
         self.queue.replace(old.unwrap_or_default(), queue.unwrap_or_default());
         self.turns.set(id, turn);
+        let shaped = job.filter(|job| job.has_shapes());
+        self.shapes.set(*id, shaped.map(Job::shapes));
+        self.claims.set(id, shaped.filter(|_| turn.is_some()).and_then(|job| job.claims().max()));
         let needs_disk = job.is_some_and(Job::needs_disk);
         self.turns_without_output.set(id, turn.filter(|_| !needs_disk));
         self.waiting_since.set(id, job.filter(|_| turn.is_some()).and_then(Job::waiting_since));

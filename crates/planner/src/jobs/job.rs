@@ -20,9 +20,26 @@ impl Job {
         &self.stages[position as usize]
     }
 
-    /// The stages whose tasks may start, each with its position.
+    pub fn positions(&self) -> impl DoubleEndedIterator<Item = (u32, &Stage)> + Clone {
+        self.stages.iter().enumerate().map(|(position, stage)| (position as u32, stage))
+    }
+
+    /// The stages whose tasks may start, each with its position, in the order in which they get slots. Those that
+    /// read others go first and from the last, since they free what they read.
     pub fn ready_stages(&self) -> impl Iterator<Item = (u32, &Stage)> {
-        (0..).zip(&self.stages).filter(|(_, stage)| self.inputs_ready(stage))
+        let ready = self.ready_set();
+        let all = self.positions().filter(move |(position, _)| ready.contains(*position));
+        let reads = |stage: &Stage| stage.inputs().iter().any(|input| input.stage.is_some());
+        all.clone()
+            .rev()
+            .filter(move |(_, stage)| reads(stage))
+            .chain(all.filter(move |(_, stage)| !reads(stage)))
+    }
+
+    /// Works out what its stages' counts of ready tasks depend on.
+    pub(super) fn bring_up_to(&mut self, now: Time) {
+        self.stages.iter_mut().for_each(|stage| stage.count_due(now));
+        self.update_flows();
     }
 
     pub fn outputs(&self) -> impl Iterator<Item = &DatasetId> {
@@ -43,6 +60,10 @@ impl Job {
 
     pub fn running(&self) -> u32 {
         self.stages.iter().map(|stage| stage.progress().running).sum()
+    }
+
+    pub(super) fn busy_slots(&self) -> u64 {
+        self.stages.iter().map(Stage::busy_slots).sum()
     }
 
     /// Whether it runs as many tasks as it may.
@@ -82,20 +103,6 @@ impl Job {
             .find_map(|(position, stage)| (stage.output() == Some(dataset)).then_some(position))
     }
 
-    /// Whether a stage's tasks may start: every stage that it reads has done all it can.
-    pub(super) fn inputs_ready(&self, stage: &Stage) -> bool {
-        !stage.progress().is_blocked && self.unfinished_input(stage).is_none()
-    }
-
-    /// The position of a stage that it reads, and that can still do more.
-    pub(super) fn unfinished_input(&self, stage: &Stage) -> Option<u32> {
-        stage
-            .inputs()
-            .iter()
-            .filter_map(|input| input.stage)
-            .find(|position| !self.stage(*position).is_settled())
-    }
-
     /// How many tasks could start now. Assignment and demand both go by this.
     pub(super) fn runnable(&self) -> u32 {
         if self.record.cancel_at.is_some() {
@@ -111,14 +118,24 @@ impl Job {
     }
 
     pub(super) fn has_stages_to_come(&self) -> bool {
-        self.record.cancel_at.is_none()
-            && self.stages.iter().any(|stage| !stage.is_settled() && !self.inputs_ready(stage))
-            && !self.awaits_items()
+        self.stages_to_come().next().is_some()
+    }
+
+    /// Those that will have tasks to start once others have run.
+    pub(super) fn stages_to_come(&self) -> impl Iterator<Item = &Stage> {
+        let ready = self.ready_set();
+        let is_to_come = move |(position, stage): &(u32, &Stage)| {
+            let awaits_others = !ready.contains(*position)
+                || self.unsettled_feeder(stage).is_some()
+                || stage.held_back_count() > 0;
+            awaits_others && !stage.is_settled() && self.record.cancel_at.is_none() && !self.awaits_items()
+        };
+        self.positions().filter(is_to_come).map(|(_, stage)| stage)
     }
 
     /// Whether every stage that could run has output.
     pub(super) fn needs_disk(&self) -> bool {
-        self.ready_stages().all(|(_, stage)| stage.is_idle() || stage.output().is_some())
+        self.ready_stages().all(|(_, stage)| stage.ready_count() == 0 || stage.output().is_some())
     }
 
     pub(super) fn can_only_wait_for_disk(&self) -> bool {

@@ -167,6 +167,7 @@ impl Jobs {
             ("max_attempts", old.max_attempts != new.max_attempts),
             ("tolerate", old.tolerate != new.tolerate),
             ("files", old.files != new.files),
+            ("resources", old.resources != new.resources),
         ];
         // Only named, since a viewer reads events.
         let names = Vec::from_iter(changes.into_iter().filter(|(_, differs)| *differs).map(|(name, _)| name));

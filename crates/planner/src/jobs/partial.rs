@@ -6,34 +6,14 @@
 use slackwater_model::{InputMode, JobId, OnFailure, text::count};
 use slackwater_records::{NewEvent, StageProgress, TaskKey, TaskRecord};
 
-use super::{Job, Jobs, Stage};
+use super::{Job, Jobs, Stage, stage_set::StageSet};
 use crate::facts::{Fact, Facts, KEEPER};
-
-/// Some of a job's stages, by position.
-#[derive(Clone, Copy, Default)]
-pub(super) struct StageSet(u64);
-
-const _: () = assert!(slackwater_model::limits::STAGES <= u64::BITS as usize);
-
-impl StageSet {
-    pub fn contains(self, position: u32) -> bool {
-        self.0 & 1 << position != 0
-    }
-
-    fn with(self, position: u32) -> Self {
-        Self(self.0 | 1 << position)
-    }
-
-    fn is_read_by(self, stage: &Stage) -> bool {
-        stage.inputs().iter().filter_map(|input| input.stage).any(|maker| self.contains(maker))
-    }
-}
 
 impl Job {
     /// The stages of which something `is_true`, and those that read one of the set and `inherit` it.
     fn spread(&self, is_true: impl Fn(&Stage) -> bool, inherit: impl Fn(&Stage) -> bool) -> StageSet {
         (0..).zip(&self.stages).fold(StageSet::default(), |set, (position, stage)| {
-            let is_member = is_true(stage) || (set.0 != 0 && inherit(stage) && set.is_read_by(stage));
+            let is_member = is_true(stage) || (set.is_read_by(stage) && inherit(stage));
             if is_member { set.with(position) } else { set }
         })
     }
@@ -65,7 +45,7 @@ impl Job {
     }
 
     fn gaps_in_inputs(&self, stage: &Stage) -> u64 {
-        let whole = stage.inputs().iter().filter(|input| input.mode == InputMode::All);
+        let whole = stage.inputs().iter().filter(|input| input.mode != InputMode::Each);
         let makers = whole.filter_map(|input| input.stage);
         makers.fold(0, |sum, maker| sum.wrapping_add(self.stage(maker).gaps().rotate_left(maker)))
     }
@@ -108,12 +88,16 @@ impl Jobs {
         for position in 0..self.job(id).stages.len() as u32 {
             let (job, stage) = (self.job(id), self.job(id).stage(position));
             let (progress, reads_outdated) = (*stage.progress(), outdated.is_read_by(stage));
-            let gaps_read =
-                if job.inputs_ready(stage) { job.gaps_in_inputs(stage) } else { progress.gaps_read };
+            let gaps_read = if job.ready_set().contains(position) {
+                job.gaps_in_inputs(stage)
+            } else {
+                progress.gaps_read
+            };
             if gaps_read != progress.gaps_read {
                 self.edit_stage(id, position).set_progress(StageProgress { gaps_read, ..progress });
             }
-            if (gaps_read != progress.gaps_read || reads_outdated) && progress.cursor > 0 {
+            let has_followed = reads_outdated && progress.skipped > 0;
+            if (gaps_read != progress.gaps_read || reads_outdated) && (progress.cursor > 0 || has_followed) {
                 outdated = outdated.with(position);
                 facts += self.restart(id, position);
             }

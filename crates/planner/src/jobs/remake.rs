@@ -41,24 +41,19 @@ impl Jobs {
                 let Some(made_at) = input.stage else { continue };
                 let (reader, maker) = (self.job(job).stage(position), self.job(job).stage(made_at));
                 let is_blocked = maker.progress().is_blocked;
-                if reader.is_settled() || !maker.is_settled() || (maker.given_up() == 0 && !is_blocked) {
+                if reader.is_settled() || (maker.given_up() == 0 && !is_blocked) {
                     continue;
                 }
-                if input.mode == InputMode::All || is_blocked {
-                    if !reader.progress().is_blocked && self.job(job).failed_stages().contains(made_at) {
+                if input.mode != InputMode::Each || is_blocked {
+                    let blocks = maker.is_settled() && self.job(job).failed_stages().contains(made_at);
+                    if blocks && !reader.progress().is_blocked {
                         self.edit_stage(job, position).set_blocked(true);
                     }
                     continue;
                 }
-                let is_unchanged = !self.changed.stages.contains(&(job, made_at));
-                let mut missing: Vec<_> = match self.to_recheck.get(&(job, made_at)) {
-                    Some(Recheck::Only(indexes)) if is_unchanged => {
-                        indexes.iter().copied().filter(|index| maker.rows().contains_key(index)).collect()
-                    }
-                    None if is_unchanged => continue,
-                    _ => maker.rows().keys().copied().collect(),
-                };
-                missing.retain(|index| reader.status(*index) == TaskStatus::Waiting);
+                let is_given_up =
+                    |index: &u32| matches!(maker.status(*index), TaskStatus::Failed | TaskStatus::Skipped);
+                let missing = Vec::from_iter(reader.awaiting_input().filter(is_given_up));
                 for index in missing {
                     self.set_task(
                         TaskKey { job, stage: position, index },
@@ -97,6 +92,7 @@ impl Jobs {
             facts.push(Fact::OutputNeeded(output.record().id.clone()));
             facts.push(NewEvent::new("partitions_remade", KEEPER, message).of_dataset(output.record()));
             for index in lost {
+                facts.push(Fact::PartitionNeeded((output.record().id.clone(), index)));
                 self.edit_stage(id, position).withdraw_success();
                 self.requeue(TaskKey { job: id, stage: position, index }, Tries::default(), Duration::ZERO);
             }
@@ -109,15 +105,17 @@ fn lost_and_needed(job: &Job, position: u32, output: &Dataset, which: &Recheck) 
     let (stage, is_result) = (job.stage(position), job.is_result(position));
     // A reader that is running may have fetched its input already. If not, it is requeued and counts then.
     let waiting: Vec<_> = job.readers(position).filter(|(reader, _)| reader.has_waiting_tasks()).collect();
-    if output.accounted_for() >= stage.progress().succeeded || (!is_result && waiting.is_empty()) {
+    // A result's released partitions have been read. Those in between were only freed.
+    let there = if is_result { output.accounted_for() } else { output.registered() };
+    if there >= stage.progress().succeeded || (!is_result && waiting.is_empty()) {
         return Vec::new();
     }
     let is_lost_and_needed = |index: &u32| {
         let mut readers = waiting.iter();
-        output.is_missing(*index)
+        (output.is_missing(*index) || !is_result && output.partition(*index).is_none())
             && (is_result
                 || readers.any(|(reader, input)| {
-                    input.mode == InputMode::All || reader.status(*index) == TaskStatus::Waiting
+                    input.mode != InputMode::Each || reader.status(*index) == TaskStatus::Waiting
                 }))
     };
     match which {

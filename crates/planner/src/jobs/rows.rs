@@ -30,10 +30,12 @@ impl Jobs {
     fn restore_task(&mut self, key: TaskKey, task: Option<TaskRecord>) {
         self.index_ahead(key, task.as_ref());
         self.restored_stage(key).restore_task(key.index, task);
+        self.tell_readers(key);
     }
 
     pub fn restore_attempt(&mut self, attempt: OpenAttempt) {
         self.restored_stage(attempt.task).restore_running(attempt.task.index, true);
+        self.tell_readers(attempt.task);
         self.attempts.entry(attempt.executor).or_default().insert(attempt.id, attempt);
     }
 
@@ -63,6 +65,7 @@ impl Jobs {
         for OpenAttempt { id, executor, task, .. } in changes.closed.iter().map(|closed| closed.attempt) {
             self.take_attempt(executor, id);
             self.restored_stage(task).restore_running(task.index, false);
+            self.tell_readers(task);
         }
         changes.opened.iter().chain(&changes.postponed).for_each(|attempt| self.restore_attempt(*attempt));
         Some(())

@@ -62,7 +62,7 @@ impl Jobs {
         let facts = self.remake_what_is_needed(catalog, id).then(self.restart_outdated_stages(id));
         self.note_stage_times(id);
         self.mark_partial_stages(id);
-        facts.then(consumption(self.job(id)))
+        facts.then(consumption(self.job(id))).then(self.free_what_was_read(id))
     }
 
     /// A job whose result `is_in_doubt` waits until that is stored, or is known to be readable.
@@ -127,14 +127,19 @@ impl Jobs {
 
     /// What a job's timeline is drawn from.
     pub(super) fn note_stage_times(&mut self, id: JobId) {
+        self.jobs.entry(id).and_modify(Job::update_flows);
         for position in 0..self.job(id).stages.len() as u32 {
             let (job, stage) = (self.job(id), self.job(id).stage(position));
             let (is_over, mut progress) = (!job.is_running() || stage.is_settled(), *stage.progress());
             if !is_over && progress.finished_at.is_some() && progress.finished_at <= job.record.retried_at {
                 (progress.ready_at, progress.started_at) = (None, None);
             }
+            let has_input = || {
+                job.ready_set().contains(position)
+                    && (stage.ready_count() > 0 || job.unsettled_feeder(stage).is_none())
+            };
             progress.ready_at =
-                progress.ready_at.or((job.inputs_ready(stage) && job.is_running()).then_some(self.now));
+                progress.ready_at.or_else(|| (job.is_running() && has_input()).then_some(self.now));
             progress.finished_at =
                 (is_over && progress.ready_at.is_some()).then(|| progress.finished_at.unwrap_or(self.now));
             if progress != *stage.progress() {

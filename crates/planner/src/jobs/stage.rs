@@ -2,6 +2,7 @@
 //!
 //! A task has a row only while it is out of the ordinary: requeued, waiting for a holder, sent ahead, failed or skipped.
 //! Of the rest, one with an open attempt is running, those below the cursor have succeeded, and the others have not started.
+//! One that the cursor passes because it lacks its input is given a row like a requeued one.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,6 +12,7 @@ use std::{
 use slackwater_model::{DatasetId, Time, limits};
 use slackwater_records::{SentAhead, StageDefinition, StageInput, StageProgress, TaskRecord, Tries, Wait};
 
+use super::flow::Flow;
 use crate::index::set_member;
 
 /// Of a stage's requeued tasks, so many are tried. If none of them has anywhere to go, hardly another has.
@@ -40,7 +42,7 @@ pub struct Stage {
     progress: StageProgress,
     rows: BTreeMap<u32, TaskRecord>,
     running: BTreeSet<u32>,
-    /// The requeued ones among `rows`, by when they may start.
+    /// The requeued ones among `rows` that have their input, by when they may start.
     queue: BTreeSet<(Time, u32)>,
     /// So many of those could start at `counted_at`.
     due_count: u32,
@@ -51,6 +53,12 @@ pub struct Stage {
     ahead_count: u32,
     /// A digest of which among `rows` have failed or were skipped; 0 for none.
     gaps: u64,
+    /// Tasks whose own partition is being made, or will not be.
+    without_input: BTreeSet<u32>,
+    /// Those of them that have no row, and those that are requeued.
+    held: BTreeSet<u32>,
+    parked: BTreeSet<u32>,
+    flow: Flow,
 }
 
 impl Stage {
@@ -66,6 +74,10 @@ impl Stage {
             awaiting_holders: BTreeSet::new(),
             ahead_count: 0,
             gaps: 0,
+            without_input: BTreeSet::new(),
+            held: BTreeSet::new(),
+            parked: BTreeSet::new(),
+            flow: Flow::FREE,
         }
     }
 
@@ -131,13 +143,17 @@ impl Stage {
             _ => None,
         });
         let never_started = (self.progress.cursor..self.progress.total)
-            .filter(|index| !self.rows.contains_key(index))
-            .take(self.unstarted().min(1) as usize);
+            .filter(|index| !self.rows.contains_key(index) && !self.held.contains(index))
+            .take(self.startable().min(1) as usize);
         requeued.chain(never_started.map(|index| ReadyTask { index, tries: Tries::default(), due_at: None }))
     }
 
     pub(super) fn sent_ahead(&self, index: u32) -> Option<SentAhead> {
         if let TaskRecord::SentAhead(sent) = self.rows.get(&index)? { Some(*sent) } else { None }
+    }
+
+    pub(super) fn busy_slots(&self) -> u64 {
+        u64::from(self.progress.running) * u64::from(self.definition.resources.slots())
     }
 
     pub(super) fn ahead_count(&self) -> u32 {
@@ -157,17 +173,21 @@ impl Stage {
 
     pub(super) fn grow(&mut self, total: u32, is_open: bool, now: Time) {
         if self.unstarted() == 0 {
-            self.progress.refilled_at = Some(now);
+            self.note_refill(now);
         }
         (self.progress.total, self.progress.is_open) = (total, is_open);
     }
 
+    pub(super) fn note_refill(&mut self, now: Time) {
+        self.progress.refilled_at = Some(now);
+    }
+
     pub fn ready_count(&self) -> u32 {
-        self.unstarted() + self.due_count
+        self.startable() + self.due_count
     }
 
     pub(super) fn waiting_since(&self) -> Option<Time> {
-        let unstarted = self.ready_since().filter(|_| self.unstarted() > 0);
+        let unstarted = self.ready_since().filter(|_| self.startable() > 0);
         unstarted.into_iter().chain(self.due().next().map(|(at, _)| at)).min()
     }
 
@@ -204,14 +224,20 @@ impl Stage {
         self.queue.len() as u32 - self.due_count
     }
 
-    /// What the first of its waiting tasks waits for, if its job lets it start.
-    pub(super) fn own_wait(&self) -> Wait {
-        match self.queue.first().map(|(_, index)| &self.rows[index]) {
-            _ if self.unstarted() + self.ahead_count > 0 => Wait::Slot,
+    /// Those that could start, were it not so far ahead of a reader.
+    pub(super) fn held_back_count(&self) -> u32 {
+        self.flow.lagging_reader.map_or(0, |_| self.unstarted_with_input())
+    }
+
+    /// What the first of its waiting tasks waits for, if its job lets it start. `None` for its own partition.
+    pub(super) fn own_wait(&self) -> Option<Wait> {
+        Some(match self.queue.first().map(|(_, index)| &self.rows[index]) {
+            _ if self.startable() + self.ahead_count > 0 => Wait::Slot,
             Some(task @ TaskRecord::Requeued { tries, .. }) => Wait::of_task(task, self.counted_at)
                 .unwrap_or(if tries.failed_on.is_empty() { Wait::Slot } else { Wait::SlotElsewhere }),
-            _ => Wait::Holder,
-        }
+            _ if !self.awaiting_holders.is_empty() => Wait::Holder,
+            _ => Wait::Reader { position: self.flow.lagging_reader? },
+        })
     }
 
     /// Whether it has nothing running and nothing that could still run.
@@ -224,7 +250,7 @@ impl Stage {
         self.progress.running == 0 && !self.has_waiting_tasks()
     }
 
-    pub(super) fn has_succeeded(&self) -> bool {
+    pub fn has_succeeded(&self) -> bool {
         !self.progress.is_open && self.progress.succeeded == self.progress.total
     }
 
@@ -232,6 +258,45 @@ impl Stage {
     fn unstarted(&self) -> u32 {
         let StageProgress { total, running, succeeded, .. } = self.progress;
         total - succeeded - running - self.rows.len() as u32
+    }
+
+    fn unstarted_with_input(&self) -> u32 {
+        let StageProgress { cursor, total, .. } = self.progress;
+        let end = self.flow.inputs_begun.clamp(cursor, total);
+        // Each range that is counted here is nearly always empty.
+        let beyond = total - end - self.rows.range(end..).count() as u32;
+        let held = self.held.len() - self.held.range(..cursor).count() - self.held.range(end..).count();
+        self.unstarted() - beyond - held as u32
+    }
+
+    fn startable(&self) -> u32 {
+        if self.flow.lagging_reader.is_some() { 0 } else { self.unstarted_with_input() }
+    }
+
+    /// Whether a task that has had its turn, or was skipped, is yet to succeed.
+    pub(super) fn is_outstanding(&self, index: u32) -> bool {
+        self.running.contains(&index) || self.rows.contains_key(&index)
+    }
+
+    /// The waiting tasks whose own partition is being made, or will not be.
+    pub(super) fn awaiting_input(&self) -> impl Iterator<Item = u32> {
+        let unstarted = self.held.range(self.progress.cursor..);
+        unstarted.chain(&self.parked).copied()
+    }
+
+    /// The tasks that the cursor would pass on its way to `index`.
+    pub(super) fn held_before(&self, index: u32) -> Vec<u32> {
+        self.held.range(self.progress.cursor.min(index)..index).copied().collect()
+    }
+
+    pub(super) fn set_has_input(&mut self, index: u32, has_input: bool) {
+        self.list(index, false);
+        set_member(&mut self.without_input, &index, !has_input);
+        self.list(index, true);
+    }
+
+    pub(super) fn set_flow(&mut self, flow: Flow) {
+        self.flow = flow;
     }
 
     /// Requeued tasks whose back-off is over, each with the time since when.
@@ -315,27 +380,31 @@ impl Stage {
 
     /// Takes in a row that its progress counts already.
     pub(super) fn restore_task(&mut self, index: u32, task: Option<TaskRecord>) {
-        for record in self.rows.get(&index).into_iter().chain(&task) {
-            if matches!(record, TaskRecord::Failed { .. } | TaskRecord::Skipped { .. }) {
-                self.gaps ^= digest(index);
-            }
-        }
-        self.awaiting_holders.remove(&index);
-        self.ahead_count -= u32::from(self.sent_ahead(index).is_some());
-        if let Some(TaskRecord::Requeued { not_before, .. }) = self.rows.remove(&index) {
-            self.queue.remove(&(not_before, index));
-            self.due_count -= u32::from(not_before <= self.counted_at);
-        }
+        self.list(index, false);
         match task {
-            Some(TaskRecord::Requeued { not_before, .. }) => {
-                self.queue.insert((not_before, index));
-                self.due_count += u32::from(not_before <= self.counted_at);
+            Some(task) => self.rows.insert(index, task),
+            None => self.rows.remove(&index),
+        };
+        self.list(index, true);
+    }
+
+    /// Enters a task in whatever follows from its row and its input, or takes it out.
+    fn list(&mut self, index: u32, is_in: bool) {
+        let (has_input, step) = (!self.without_input.contains(&index), if is_in { 1 } else { -1 });
+        match self.rows.get(&index) {
+            None if has_input => {}
+            None => set_member(&mut self.held, &index, is_in),
+            Some(&TaskRecord::Requeued { not_before, .. }) if has_input => {
+                set_member(&mut self.queue, &(not_before, index), is_in);
+                if not_before <= self.counted_at {
+                    self.due_count = self.due_count.saturating_add_signed(step);
+                }
             }
-            Some(TaskRecord::AwaitingHolder { .. }) => _ = self.awaiting_holders.insert(index),
-            Some(TaskRecord::SentAhead(_)) => self.ahead_count += 1,
-            _ => {}
+            Some(TaskRecord::Requeued { .. }) => set_member(&mut self.parked, &index, is_in),
+            Some(TaskRecord::AwaitingHolder { .. }) => set_member(&mut self.awaiting_holders, &index, is_in),
+            Some(TaskRecord::SentAhead(_)) => self.ahead_count = self.ahead_count.saturating_add_signed(step),
+            Some(TaskRecord::Failed { .. } | TaskRecord::Skipped { .. }) => self.gaps ^= digest(index),
         }
-        self.rows.extend(task.map(|task| (index, task)));
     }
 
     /// The same for an attempt.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use slackwater_model::{
     DatasetId, Faults, InputMode, InputSpec, Items, JobId, JobState, OnFailure, PackedJob, PackedStage,
-    Problem, StageSpec, Time, limits, text::count,
+    Problem, Split, StageSpec, Time, limits, text::count,
 };
 use slackwater_records::{
     DatasetRecord, JobRecord, NewEvent, StageDefinition, StageInput, StageProgress, Submitted,
@@ -63,7 +63,8 @@ impl Jobs {
             let mut inputs = stages.iter().flat_map(Stage::inputs);
             let is_intermediate = inputs.any(|input| Some(&input.dataset) == stage.output());
             let record = DatasetRecord::new(stage.output()?.clone(), stage.progress().total, self.now);
-            let record = DatasetRecord { is_open: stage.progress().is_open, ..record };
+            let parts = stage.definition().split.as_ref().map(|split| split.parts);
+            let record = DatasetRecord { is_open: stage.progress().is_open, parts, ..record };
             let (job, stage) = (Some(id), Some(stage.definition().name.clone()));
             Some(Fact::OutputDefined(Box::new(DatasetRecord { job, stage, is_intermediate, ..record })))
         });
@@ -146,27 +147,37 @@ fn define_stages<'a>(
         let (mut inputs, mut grows_with) = (Vec::new(), stage.is_open().then_some(position));
         for (number, input) in stage.inputs.iter().flatten().enumerate() {
             let field = format!("stages[{position}].inputs[{number}]");
-            let resolved = resolve_input(input, &stages, &find);
-            if let Some(each) = resolved.as_ref().ok().filter(|input| input.mode == InputMode::Each) {
-                let its_own = each.stage.and_then(|maker| stages[maker as usize].definition().grows_with);
-                if total.is_none() {
-                    grows_with = its_own;
-                } else if grows_with != its_own {
-                    let rule = "cannot be `each`: only one of the two sides grows with an open stage";
-                    faults.add(format!("{field}.mode"), rule);
+            let (input, parts) = match resolve_input(input, &stages, &find) {
+                Ok(resolved) => resolved,
+                Err(message) => {
+                    faults.add(field + ".dataset", message);
+                    continue;
                 }
-            }
-            match resolved {
-                Ok(input)
-                    if input.mode == InputMode::Each && *total.get_or_insert(input.total) != input.total =>
-                {
-                    let (partitions, tasks) =
-                        (count(input.total, "partition"), count(total.unwrap_or(0), "task"));
-                    faults.add(field + ".mode", format!("cannot be `each`: it has {partitions} for {tasks}"));
+            };
+            let mut refuse =
+                |why: &str| faults.add(format!("{field}.mode"), format!("cannot be `{}`: {why}", input.mode));
+            // What it has one of for each task, and the open stage with which their number grows.
+            let (number, noun, its_own) = match (input.mode, parts) {
+                (InputMode::Each, _) => {
+                    let maker = input.stage.map(|maker| stages[maker as usize].definition());
+                    (Some(input.total), "partition", maker.and_then(|maker| maker.grows_with))
                 }
-                Ok(input) => inputs.push(input),
-                Err(message) => faults.add(field + ".dataset", message),
+                (InputMode::Part, None) => {
+                    refuse("the stage that makes it has no `parts`");
+                    continue;
+                }
+                (mode, parts) => (parts.filter(|_| mode == InputMode::Part), "part", None),
+            };
+            match (number, total) {
+                (None, _) => {}
+                (Some(_), None) => (total, grows_with) = (number, its_own),
+                _ if grows_with != its_own => refuse("only one of the two sides grows with an open stage"),
+                (Some(number), Some(tasks)) if number != tasks => {
+                    refuse(&format!("it has {} for {}", count(number, noun), count(tasks, "task")));
+                }
+                _ => {}
             }
+            inputs.push(input);
         }
         let dataset = stage.keeps_output().then(|| DatasetId::of_stage(job, position));
         let (total, is_open) = (total.unwrap_or(1), grows_with.is_some());
@@ -185,17 +196,18 @@ fn define_stages<'a>(
     faults.into_result().map(|()| stages)
 }
 
+/// With the number of its numbered parts.
 fn resolve_input<'a>(
     input: &InputSpec,
     earlier: &[Stage],
     find: impl Fn(&DatasetId) -> Result<&'a DatasetRecord, String>,
-) -> Result<StageInput, String> {
+) -> Result<(StageInput, Option<u32>), String> {
     let mode = input.mode.unwrap_or(InputMode::All);
     let named = (0..).zip(earlier).find(|(_, stage)| Some(&stage.definition().name) == input.stage.as_ref());
     if let Some((position, stage)) = named
         && let Some(dataset) = stage.output()
     {
-        return Ok(StageInput {
+        let input = StageInput {
             dataset: dataset.clone(),
             stage: Some(position),
             total: stage.progress().total,
@@ -203,12 +215,16 @@ fn resolve_input<'a>(
             maker: input.stage.clone(),
             items_at: stage.definition().items_at(position),
             is_partial: false,
-        });
+        };
+        return Ok((input, stage.definition().split.as_ref().map(|split| split.parts)));
     }
     let id = input.dataset.as_ref().ok_or("is required")?;
-    let DatasetRecord { total, stage: maker, is_partial, .. } =
+    let DatasetRecord { total, stage: maker, is_partial, parts, .. } =
         find(id).map_err(|fault| format!("names a dataset that {fault}"))?.clone();
-    Ok(StageInput { dataset: id.clone(), stage: None, total, mode, maker, items_at: None, is_partial })
+    Ok((
+        StageInput { dataset: id.clone(), stage: None, total, mode, maker, items_at: None, is_partial },
+        parts,
+    ))
 }
 
 fn define(
@@ -237,6 +253,17 @@ fn define(
         ok_exit_codes: stage.ok_exit_codes.iter().flatten().copied().filter(|code| *code != 0).collect(),
         files: stage.files.as_ref().map(|files| files.dataset.clone()),
         has_workers: stage.has_workers(),
+        resources: stage.resources.clone().unwrap_or_default(),
+        split: (stage.parts).map(|parts| Split {
+            parts,
+            partition_by: stage.partition_by,
+            separator: stage.separator.clone(),
+        }),
+        mentions_outputs: stage
+            .command
+            .iter()
+            .flatten()
+            .any(|argument| argument.contains("SLACKWATER_OUTPUTS")),
         number: 0,
         earlier: Vec::new(),
     }

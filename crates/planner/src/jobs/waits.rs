@@ -16,7 +16,7 @@ impl Jobs {
         let now = self.now;
         for id in &std::mem::take(&mut self.settled) | &self.to_settle {
             let Some(job) = self.jobs.get_mut(&id) else { continue };
-            job.stages.iter_mut().for_each(|stage| stage.count_due(now));
+            job.bring_up_to(now);
             for position in 0..job.stages.len() {
                 let stage = &job.stages[position];
                 let awaits_store =
@@ -38,35 +38,41 @@ impl Job {
             let takes_items = stage.progress().is_open && stage.definition().open_timeout.is_some();
             return (takes_items && self.may_start_tasks() && !stage.is_settled()).then_some(Wait::Items);
         }
-        Some(match self.unfinished_input(stage) {
+        Some(match self.unready_input(stage, self.ready_set()) {
             _ if self.record.cancel_at.is_some() => Wait::Cancel,
             Some(position) => Wait::Stage { position },
             None if self.is_full() && stage.ready_count() > 0 => Wait::MaxRunning,
-            None => stage.own_wait(),
+            None => stage
+                .own_wait()
+                .or(self.unsettled_feeder(stage).map(|position| Wait::Partition { position }))?,
         })
     }
 
     pub(super) fn queue(&self) -> Queue {
         let mut queue = Queue { runnable: self.runnable().into(), ..Queue::default() };
-        let (mut ready, mut with_output) = (0, 0);
-        for stage in &self.stages {
+        let (mut ready, mut with_output, mut with_resources, ready_set) = (0, 0, 0, self.ready_set());
+        for (position, stage) in self.positions() {
             let queued = u64::from(stage.waiting_count());
             if self.record.cancel_at.is_some() {
                 queue.cancelling += queued;
-            } else if !self.inputs_ready(stage) {
+            } else if !ready_set.contains(position) {
                 queue.without_input += queued;
             } else {
                 let (own, delayed) = (u64::from(stage.ready_count()), u64::from(stage.delayed_count()));
                 ready += own;
                 with_output += if stage.output().is_some() { own } else { 0 };
                 queue.delayed += delayed;
-                queue.ahead += u64::from(stage.ahead_count());
-                queue.without_input += queued - own - delayed - u64::from(stage.ahead_count());
+                with_resources += if stage.definition().resources.is_empty() { 0 } else { own };
+                let (ahead, held_back) = (u64::from(stage.ahead_count()), u64::from(stage.held_back_count()));
+                queue.ahead += ahead;
+                queue.ahead_of_readers += held_back;
+                queue.without_input += queued - own - delayed - ahead - held_back;
             }
         }
         Queue {
             over_max_running: ready - queue.runnable,
             needing_disk: with_output.min(queue.runnable),
+            needing_resources: with_resources.min(queue.runnable),
             ..queue
         }
     }

@@ -136,6 +136,8 @@ impl Ledger {
             let (partitions, bytes) = match indexes {
                 Some(indexes) => (indexes.iter().filter_map(|index| dataset.partition(*index)))
                     .fold((0, 0), |(count, bytes), partition| (count + 1, bytes + partition.content.bytes)),
+                // What was freed between two stages may have to be made again.
+                None if usage.feeds_a_later_stage => (record.total, record.bytes),
                 None if usage.running_maker.is_some() => (record.total - record.released, record.bytes),
                 None => (record.registered, record.bytes),
             };

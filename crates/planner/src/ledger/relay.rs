@@ -74,6 +74,10 @@ impl Ledger {
                 return self.catalog.note_consumed(&id, is_consumed, self.use_of(&id));
             }
             Fact::OutputNeeded(id) => return self.catalog.reopen(&id),
+            Fact::PartitionConsumed((id, index)) => {
+                return self.catalog.consume(&id, index, self.use_of(&id));
+            }
+            Fact::PartitionNeeded((id, index)) => return self.catalog.reopen_partition(&id, index),
             Fact::OutputRetried { dataset, keeps_releases } => {
                 return self.catalog.stop_ageing(&dataset, keeps_releases);
             }

@@ -2,7 +2,7 @@
 
 use slackwater_model::{
     AttemptOutcome, DatasetId, DemandReport, DemandStatus, Duration, EngineSpec, ExecutorId, GroupSpec, Hold,
-    HoldId, JobId, JobPatch, Lifetime, Problem, Registration, TokenId, limits,
+    HoldId, JobId, JobPatch, LaunchRequest, Lifetime, PoolSettings, Problem, Registration, TokenId, limits,
     text::{self, count},
 };
 use slackwater_records::{
@@ -35,11 +35,11 @@ impl Ledger {
         }
         if spec != self.group.record.spec {
             self.changes.spec_changed = true;
-            let old = self.group.settings.dynamic_allocation.boot_timeout;
-            self.apply(|it| it.group.replace_spec(spec, actor));
+            let before = self.group.clone();
+            self.failing_what_no_longer_fits(|it| it.apply(|it| it.group.replace_spec(spec, actor)));
             // One may have waited for a store that is no longer required.
             self.jobs.running_ids().into_iter().for_each(|job| self.jobs.review(job));
-            self.fleet.change_boot_timeout(old, self.group.settings.dynamic_allocation.boot_timeout);
+            self.fleet.change_boot_timeouts(&before, &self.group);
         }
         Ok(())
     }
@@ -99,6 +99,7 @@ impl Ledger {
 
     pub fn submit(&mut self, submission: &Submission, actor: &str) -> Result<(), Problem> {
         self.require_jobs()?;
+        self.check_fit(&submission.job.spec)?;
         self.try_apply(|it| it.jobs.submit(&it.group, &it.catalog, submission, actor))
     }
 
@@ -110,6 +111,7 @@ impl Ledger {
     /// One that has ended must have been [restored](Ledger::restore_jobs).
     pub fn retry_job(&mut self, id: JobId, terms: &RetryTerms, actor: &str) -> Result<(), Problem> {
         self.require_jobs()?;
+        self.check_fit_of_retry(id, &terms.mend)?;
         self.try_apply(|it| it.jobs.retry(&it.group, &it.catalog, id, terms, actor))
     }
 
@@ -208,10 +210,19 @@ impl Ledger {
 
 /// Its executors, as people and the executors themselves ask.
 impl Ledger {
-    pub fn launch_by_hand(&mut self, number: u32, actor: &str) -> Result<Vec<ExecutorId>, Problem> {
+    pub fn launch_by_hand(
+        &mut self,
+        request: &LaunchRequest,
+        actor: &str,
+    ) -> Result<Vec<ExecutorId>, Problem> {
         self.group.require()?;
-        self.fleet.check_launch_by_hand(&self.group, number)?;
-        let (ids, facts) = self.fleet.launch(&mut self.group, number, "it was asked for", actor);
+        let pool =
+            self.group.find_pool(request.pool.as_deref().unwrap_or(PoolSettings::OWN)).ok_or_else(|| {
+                let names = Vec::from_iter(self.group.pools.iter().map(|pool| pool.name.as_str()));
+                Problem::invalid_field("pool", format!("must be one of {}", names.join(", ")))
+            })?;
+        self.fleet.check_launch_by_hand(&self.group, pool, request.count)?;
+        let (ids, facts) = self.fleet.launch(&mut self.group, pool, request.count, "it was asked for", actor);
         self.apply_with_round(|_| facts);
         Ok(ids)
     }
@@ -222,7 +233,10 @@ impl Ledger {
         registration: &Registration,
         launched: Option<ExecutorId>,
     ) -> Result<(ExecutorId, Duration), Problem> {
-        let (id, facts) = self.fleet.register(&mut self.group, registration, launched)?;
+        let register = |it: &mut Self| it.fleet.register(&mut it.group, registration, launched);
+        // The first of a pool shows what its executors have. One that others start says nothing of the next.
+        let (id, facts) =
+            if launched.is_some() { self.failing_what_no_longer_fits(register) } else { register(self) }?;
         self.pass_on(facts);
         Ok((id, self.group.server.heartbeat_interval()))
     }

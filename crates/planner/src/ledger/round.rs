@@ -1,11 +1,14 @@
 //! A round: deadlines that have passed, then the scaling plan.
 
-use slackwater_model::{Duration, ExecutorId, ExecutorState, Time};
+use std::{collections::BTreeMap, mem::take};
+
+use slackwater_model::{Duration, ExecutorState, Time};
+use slackwater_records::PoolMemory;
 
 use super::Ledger;
 use crate::{
     facts::KEEPER,
-    scaling::{self, Action},
+    scaling::{self, Action, Plan},
 };
 
 /// Changes are given a round this soon, which bounds what rounds cost under a stream of syncs.
@@ -46,30 +49,57 @@ impl Ledger {
         self.catalog.reindex();
 
         self.apply(|it| it.group.review_demand());
-        let snapshot = self.view().snapshot();
-        let (now, record) = (self.group.now, &mut self.group.record);
-        let mut policy = self.group.settings.dynamic_allocation;
-        policy.enabled &= record.deleted_at.is_none();
-        record.backlog = snapshot.backlog + snapshot.unmet_demand;
-        let plan = scaling::plan(snapshot, record.memory.clone(), &policy, now);
-        (record.memory, record.explanation) = (plan.memory, plan.explanation);
-        plan.executor_explanations
-            .into_iter()
-            .for_each(|(id, explanation)| self.fleet.explain(id, explanation));
-
-        let follow_up = (!plan.actions.is_empty()).then_some(now + ROUND_SPACING);
-        plan.actions.into_iter().for_each(|action| self.carry_out(action));
+        let plans = self.scale();
         self.view().recalls().into_iter().for_each(|task| self.jobs.recall(task));
         self.settle_jobs();
-        self.begin_hand_offs(&plan.receivers);
-        self.begin_storing(plan.to_store);
+        self.begin_hand_offs(&plans);
+        self.begin_storing(plans.iter().flat_map(|plan| &plan.to_store).copied().collect());
         self.catalog.reindex();
         self.note_levels();
+        let wanted = plans.iter().map(|plan| plan.look_again_at);
         self.schedule_next_round(
-            [plan.look_again_at, follow_up, self.group.store_retry_at(), self.group.demand_expires_at()]
-                .into_iter()
-                .flatten(),
+            wanted.chain([self.group.store_retry_at(), self.group.demand_expires_at()]).flatten(),
         );
+    }
+
+    /// Plans each pool and carries that out. The scarcest goes first, since its drains may call for a cheaper peer.
+    fn scale(&mut self) -> Vec<Plan> {
+        let (demands, now, has_pools) =
+            (self.view().demand_by_pool(), self.group.now, self.group.pools.len() > 1);
+        let (mut plans, mut explanation) = (Vec::new(), String::new());
+        for pool in (0..self.group.pools.len()).rev() {
+            let snapshot = self.view().snapshot(pool, demands.as_ref().map(|demands| demands[pool]));
+            let (backlog, is_in_use) =
+                (snapshot.backlog, snapshot.backlog > 0 || !snapshot.executors.is_empty());
+            let runnable = if snapshot.is_paused { 0 } else { self.jobs.runnable() };
+            self.group.record.backlog = runnable + snapshot.unmet_demand;
+            let mut policy = self.group.pools[pool].dynamic_allocation;
+            policy.enabled &= self.group.record.deleted_at.is_none();
+            let mut plan = scaling::plan(snapshot, self.group.pool_memory(pool).clone(), &policy, now);
+
+            match pool {
+                0 => explanation.insert_str(0, &plan.explanation),
+                _ if is_in_use => {
+                    explanation.insert_str(
+                        0,
+                        &format!(" Pool {} has {}", self.group.pools[pool].name, plan.explanation),
+                    );
+                }
+                _ => {}
+            }
+            let own = if has_pools { take(&mut plan.explanation) } else { String::new() };
+            *self.group.pool_memory(pool) =
+                PoolMemory { backlog, explanation: own, ..take(&mut plan.memory) };
+            take(&mut plan.executor_explanations)
+                .into_iter()
+                .for_each(|(id, why)| self.fleet.explain(id, why));
+            let follow_up = (!plan.actions.is_empty()).then_some(now + ROUND_SPACING);
+            plan.look_again_at = plan.look_again_at.into_iter().chain(follow_up).min();
+            take(&mut plan.actions).into_iter().for_each(|action| self.carry_out(pool, action));
+            plans.insert(0, plan);
+        }
+        self.group.record.explanation = explanation;
+        plans
     }
 
     pub(super) fn release_what_is_due(&mut self) {
@@ -79,9 +109,9 @@ impl Ledger {
         }
     }
 
-    fn carry_out(&mut self, action: Action) {
+    fn carry_out(&mut self, pool: usize, action: Action) {
         let facts = match action {
-            Action::Launch { count, why } => self.fleet.launch(&mut self.group, count, &why, KEEPER).1,
+            Action::Launch { count, why } => self.fleet.launch(&mut self.group, pool, count, &why, KEEPER).1,
             Action::Drain { executor, drain, why } => self.fleet.begin_drain(executor, drain, &why, KEEPER),
             Action::CallOff { executor, why } => self.fleet.call_off(&mut self.group, executor, &why, KEEPER),
             Action::Stop { executor, reason, why } => self.fleet.remove(executor, reason, &why, KEEPER),
@@ -89,16 +119,22 @@ impl Ledger {
         self.pass_on(facts);
     }
 
-    fn begin_hand_offs(&mut self, receivers: &[ExecutorId]) {
-        let sources = self.fleet.ids_where(|it| it.state == ExecutorState::Draining && it.data_url.is_some());
-        if sources.is_empty() {
-            return;
+    fn begin_hand_offs(&mut self, plans: &[Plan]) {
+        let mut by_last_pool = BTreeMap::<_, Vec<_>>::new();
+        for source in
+            self.fleet.iter().filter(|it| it.state == ExecutorState::Draining && it.data_url.is_some())
+        {
+            by_last_pool.entry(self.view().last_pool_to_receive(source)).or_default().push(source.id);
         }
-        let Some(mut rooms) = self.view().rooms_for_hand_offs(receivers) else { return };
-        for source in sources {
-            let (hand_offs, facts) = self.view().place_hand_offs(source, &mut rooms);
-            hand_offs.iter().for_each(|(key, content)| self.catalog.begin_hand_off(key, *content));
-            self.pass_on(facts);
+        for (last_pool, sources) in by_last_pool {
+            let receivers =
+                Vec::from_iter(plans[..=last_pool].iter().flat_map(|plan| &plan.receivers).copied());
+            let Some(mut rooms) = self.view().rooms_for_hand_offs(&receivers) else { continue };
+            for source in sources {
+                let (hand_offs, facts) = self.view().place_hand_offs(source, &mut rooms);
+                hand_offs.iter().for_each(|(key, content)| self.catalog.begin_hand_off(key, *content));
+                self.pass_on(facts);
+            }
         }
     }
 

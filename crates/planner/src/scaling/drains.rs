@@ -19,7 +19,7 @@ impl Round<'_> {
         for position in 0..self.snapshot.executors.len() {
             let executor = &self.snapshot.executors[position];
             let (Some(drain), running, last_copies) =
-                (executor.drain, executor.running, executor.last_copies)
+                (executor.drain, executor.tasks(), executor.last_copies)
             else {
                 continue;
             };
@@ -42,6 +42,7 @@ impl Round<'_> {
             } else if is_optional
                 && executor.unplaced_bytes.is_some()
                 && self.receivers().is_empty()
+                && !self.can_have_cheaper_peer()
                 && !self.has_working_store()
             {
                 self.call_off(position, "no peer is left to take its data");

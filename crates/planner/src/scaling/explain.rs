@@ -45,11 +45,13 @@ impl Round<'_> {
             DrainCause::Operator => "at an operator's request",
             DrainCause::Leaving => "at its own request",
         };
-        let tasks = format!("{} to finish", count(executor.running, "task"));
+        let tasks = format!("{} to finish", count(executor.tasks(), "task"));
         let way_out = match executor.unplaced_bytes {
             _ if !executor.serves_data => "released, since it has no data_url to move them from",
             _ if self.has_working_store() => "moved, stored or released",
-            Some(_) if self.plan.receivers.is_empty() => "released, or for a peer that can take data",
+            Some(_) if self.plan.receivers.is_empty() && self.snapshot.other_pools.cheaper.is_empty() => {
+                "released, or for a peer that can take data"
+            }
             _ => "moved or released",
         };
         let data = format!("{} to be {way_out}", count(executor.last_copies, "partition"));
@@ -69,7 +71,7 @@ impl Round<'_> {
     }
 
     fn explain_group(&self, growth: Option<Growth>) -> String {
-        let (capacity, load) = (self.capacity(), self.load());
+        let (capacity, load) = (self.capacity(), self.tasks());
         let set_aside =
             self.sum(|e| if e.set_aside_since.is_some() { e.slots.saturating_sub(e.running) } else { 0 });
         let short = match (capacity - self.usable_capacity() - set_aside, set_aside) {
@@ -125,9 +127,13 @@ impl Round<'_> {
         let holding = idle.iter().filter(|executor| executor.live_partitions > 0).count();
         let kept = idle.iter().filter(|executor| executor.kept_because().is_some()).count();
         let booting = self.positions(|e| e.state == ExecutorState::Booting).len();
+        let beyond_help = self.snapshot.packing.map_or(0, |packing| packing.beyond_help);
         match self.plan.look_again_at {
             _ if self.snapshot.is_demand_stale => {
                 "the demand is not known, so nothing is scaled down".to_owned()
+            }
+            _ if beyond_help > 0 && booting == 0 => {
+                format!("a launch would not add the resources for {}", count(beyond_help, "task"))
             }
             _ if self.capacity() == 0 => "it grows when a task is ready".to_owned(),
             _ if booting > 0 && self.snapshot.backlog + self.snapshot.unmet_demand > 0 => {

@@ -19,7 +19,7 @@ pub(super) enum Growth {
 
 impl Round<'_> {
     /// Returns `None` if the round has neither a floor deficit nor demand.
-    pub(super) fn scale_up(&mut self, load: u64) -> Option<Growth> {
+    pub(super) fn scale_up(&mut self) -> Option<Growth> {
         let floor = u64::from(self.policy.min_parallelism);
         if self.capacity() < floor {
             self.forget_demand();
@@ -27,12 +27,13 @@ impl Round<'_> {
             let why = format!("the group was {} below its minimum of {floor}", count(deficit, "slot"));
             return Some(self.launch(self.executors_for(deficit), why));
         }
-        if load <= self.usable_capacity() {
+        let (missing, tasks) = (self.missing_slots(), self.tasks());
+        if missing == 0 {
             self.forget_demand();
             return None;
         }
 
-        let demand = self.call_off_idle_drains(load - self.usable_capacity());
+        let demand = self.call_off_idle_drains(missing);
         let since = *self.plan.memory.demand_since.get_or_insert(self.now);
         let due = self.plan.memory.next_launch_at.unwrap_or(since + self.policy.scheduler_backlog_timeout);
         if demand > 0 && self.room() > 0 && !self.has_come(due) {
@@ -44,7 +45,7 @@ impl Round<'_> {
             ScaleUp::Doubling => 2_u64.saturating_pow(self.plan.memory.doublings),
             _ => need,
         };
-        let why = format!("{} wanted {}", count(load, "task"), count(demand, "more slot"));
+        let why = format!("{} wanted {}", count(tasks, "task"), count(demand, "more slot"));
         let growth = self.launch(need.min(step), why);
         if let Growth::Launched(_) = growth {
             let memory = &mut self.plan.memory;

@@ -13,6 +13,7 @@ use super::{ExecutorView, Round, grow::Growth};
 /// Compared field by field; the greater is likelier to stay.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Permanence {
+    is_cheaper: bool,
     is_current: bool,
     is_external: bool,
     is_wanted: bool,
@@ -52,6 +53,7 @@ impl Peers {
 impl Round<'_> {
     fn permanence(&self, executor: &ExecutorView) -> Permanence {
         Permanence {
+            is_cheaper: false,
             is_current: executor.origin == Origin::External || !executor.is_outdated,
             is_external: executor.origin == Origin::External,
             is_wanted: executor.running > 0 || self.spares.contains(&executor.id),
@@ -63,17 +65,28 @@ impl Round<'_> {
     pub(super) fn receivers(&self) -> Vec<(Permanence, u64)> {
         let active =
             self.snapshot.executors.iter().filter(|executor| executor.state == ExecutorState::Active);
-        let mut receivers: Vec<_> =
-            active.filter_map(|e| Some((self.permanence(e), e.room_bytes?))).collect();
+        let cheaper = self.snapshot.other_pools.cheaper.iter().map(|executor| (executor, true));
+        let receiver = |(e, is_cheaper): (&ExecutorView, _)| {
+            Some((Permanence { is_cheaper, ..self.permanence(e) }, e.room_bytes?))
+        };
+        let mut receivers =
+            Vec::from_iter(active.map(|executor| (executor, false)).chain(cheaper).filter_map(receiver));
         receivers.sort_by_key(|(permanence, _)| Reverse(*permanence));
         receivers
     }
 
     pub(super) fn choose_receivers(&mut self) {
-        if self.snapshot.executors.iter().any(|executor| executor.state == ExecutorState::Draining) {
-            self.plan.receivers =
-                self.receivers().into_iter().map(|(permanence, _)| permanence.age.0).collect();
+        let has_drain =
+            self.snapshot.executors.iter().any(|executor| executor.state == ExecutorState::Draining);
+        if has_drain || self.snapshot.packing.is_some() {
+            let own = self.receivers().into_iter().filter(|(permanence, _)| !permanence.is_cheaper);
+            self.plan.receivers = own.map(|(permanence, _)| permanence.age.0).collect();
         }
+    }
+
+    /// Once a cheaper pool has an executor, it is known whether that can take data.
+    pub(super) fn can_have_cheaper_peer(&self) -> bool {
+        self.snapshot.other_pools.cheaper_one_launches && self.snapshot.other_pools.cheaper.is_empty()
     }
 
     /// The receivers, less the room that drains under way will take.
@@ -94,6 +107,7 @@ impl Round<'_> {
         match rooms.max() {
             _ if !self.snapshot.moves_idle_data => Some("on_idle is hold"),
             _ if !executor.serves_data => Some("it has no data_url to move them from"),
+            _ if self.can_have_cheaper_peer() => None,
             None => Some("no peer that stays longer can take them"),
             Some(room) if room < executor.live_bytes => Some("no peer that stays longer has room for them"),
             Some(_) => None,
@@ -108,7 +122,13 @@ impl Round<'_> {
 
     /// The data of the drains that must go through, if some of it has nowhere to go yet.
     fn stranded_bytes(&self) -> Option<u64> {
-        self.unplaced_bytes(|cause| cause != DrainCause::Idle).filter(|_| !self.has_working_store())
+        let others = &self.snapshot.other_pools;
+        let own =
+            self.unplaced_bytes(|cause| cause != DrainCause::Idle).filter(|_| !others.cheaper_one_launches);
+        own.into_iter()
+            .chain(others.unplaced_bytes)
+            .reduce(u64::saturating_add)
+            .filter(|_| !self.has_working_store())
     }
 
     pub(super) fn has_working_store(&self) -> bool {

@@ -9,7 +9,7 @@ use slackwater_records::MetricEvent;
 
 use super::{
     seeded,
-    steps::{Step, any_step, any_step_with_mending, any_step_with_store, group},
+    steps::{Step, any_step, any_step_with_mending, any_step_with_shapes, any_step_with_store, group, pools},
     world::World,
 };
 
@@ -101,6 +101,7 @@ fn run_steps(
             .map(|reason| reason.to_string());
         seen.borrow_mut().extend(world.tables.metrics.iter().filter_map(|metric| match metric {
             MetricEvent::SentAhead(_) => Some("sent_ahead".to_owned()),
+            MetricEvent::Consumed => Some("partition_consumed".to_owned()),
             MetricEvent::TakenBack => Some("taken_back".to_owned()),
             _ => None,
         }));
@@ -179,4 +180,22 @@ fn a_job_that_tolerates_failures_and_is_mended_ends_with_the_right_result() {
         &seen,
         &["stage_restarted", "tasks_skipped", "job_changed", "partitions_remade", "job_failed"],
     );
+}
+
+/// The world checks after every transaction that no executor has been given more than it has.
+#[test]
+fn with_shapes_pools_and_shuffles_the_promises_hold_and_every_task_finds_room() {
+    let mut spec = group(0);
+    spec["pools"] = pools();
+    let all_found_room = |world: &World| {
+        let mut errors = world.tables.jobs.values().filter_map(|job| job.error.as_ref());
+        assert_eq!(errors.find(|error| error.contains(" needs ") && !error.contains("it needs")), None);
+    };
+    let seen = run_steps(&spec, any_step_with_shapes().boxed(), 10, false, |world| {
+        assert_nothing_was_lost(world);
+        all_found_room(world);
+    });
+    assert_came_up(&seen, &["hand_off_started", "partition_consumed", "job_succeeded"]);
+    let seen = run_steps(&spec, any_step_with_shapes().boxed(), 10, true, all_found_room);
+    assert_came_up(&seen, &["partitions_remade", "executor_lost", "job_retried"]);
 }

@@ -1,7 +1,7 @@
 //! Every way that an executor with work of its own can stand, under each of the keeper's drains.
 
 use slackwater_model::{AllocationSpec, Duration, ExecutorId, ExecutorState, OwnWork, Time};
-use slackwater_records::{DrainCause, KeeperMemory};
+use slackwater_records::{DrainCause, PoolMemory};
 use uuid::Uuid;
 
 use crate::scaling::{Action, Drain, ExecutorView, Snapshot, plan};
@@ -45,7 +45,7 @@ fn the_keeper_stops_none_that_has_not_agreed_and_keeps_none_that_must_go() {
         };
         let mut spec = AllocationSpec::default();
         (spec.enabled, spec.max_parallelism) = (Some(is_enabled), Some(4));
-        for action in plan(snapshot, KeeperMemory::default(), &spec.effective(), now).actions {
+        for action in plan(snapshot, PoolMemory::default(), &spec.effective(), now).actions {
             let is_right = match action {
                 Action::Stop { .. } => {
                     stops += 1;

@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use slackwater_model::{ExecutorState, Origin};
-use slackwater_records::{DrainCause, KeeperMemory};
+use slackwater_records::{DrainCause, PoolMemory};
 
 use super::{at, drained, id, launched, policy};
 use crate::scaling::{Drain, ExecutorView, Snapshot, plan};
@@ -72,7 +72,7 @@ fn recorded_rounds() {
             serde_json::from_str(json).unwrap_or_else(|error| panic!("line {line}: {error}"));
         trace.policy["preset"] = "steady".into();
         let policy = policy(trace.policy);
-        let mut memory = KeeperMemory::default();
+        let mut memory = PoolMemory::default();
         for (number, round) in (1..).zip(&trace.rounds) {
             let plan = plan(snapshot(round), memory, &policy, at(round.now_ms));
             let recorded = (round.launch, Vec::from_iter(round.drain.map(id)));

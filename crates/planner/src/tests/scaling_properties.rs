@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 use serde_json::json;
 use slackwater_model::{AllocationPolicy, ExecutorState, Origin};
-use slackwater_records::{DrainCause, KeeperMemory};
+use slackwater_records::{DrainCause, PoolMemory};
 
 use super::{at, drained, id, launched, policy, seeded};
 use crate::scaling::{Action, Drain, ExecutorView, Plan, Snapshot, plan};
@@ -68,7 +68,7 @@ fn in_every_round(
     rounds: Vec<(Snapshot, u64)>,
     property: impl Fn(&Snapshot, &Plan),
 ) {
-    let (mut memory, mut now_ms) = (KeeperMemory::default(), START_MS);
+    let (mut memory, mut now_ms) = (PoolMemory::default(), START_MS);
     for (snapshot, step_ms) in rounds {
         now_ms += step_ms;
         let plan = plan(snapshot.clone(), memory, policy, at(now_ms));

@@ -1,6 +1,6 @@
 use serde_json::json;
 use slackwater_model::{AllocationPolicy, ExecutorState, StoreName};
-use slackwater_records::{DrainCause, GoneReason, KeeperMemory, LaunchFailure};
+use slackwater_records::{DrainCause, GoneReason, LaunchFailure, PoolMemory};
 
 use super::{at, drained, id, launched, policy};
 use crate::scaling::{Action, Drain, ExecutorView, Plan, Snapshot, StoreView, plan};
@@ -24,12 +24,12 @@ fn draining(cause: DrainCause, running: u32, last_copies: u64) -> ExecutorView {
     }
 }
 
-fn round(executors: Vec<ExecutorView>, backlog: u64, memory: KeeperMemory, now_ms: u64) -> Plan {
+fn round(executors: Vec<ExecutorView>, backlog: u64, memory: PoolMemory, now_ms: u64) -> Plan {
     plan(Snapshot { executors, backlog, ..Snapshot::default() }, memory, &responsive(), at(now_ms))
 }
 
 fn first_round(executors: Vec<ExecutorView>, backlog: u64, now_ms: u64) -> Plan {
-    round(executors, backlog, KeeperMemory::default(), now_ms)
+    round(executors, backlog, PoolMemory::default(), now_ms)
 }
 
 #[test]
@@ -75,13 +75,13 @@ fn an_executor_is_not_surplus_while_a_task_is_ready_for_it() {
 fn surplus_waits_for_stages_to_come() {
     let snapshot = Snapshot { executors: idle(1..=2), has_stages_to_come: true, ..Snapshot::default() };
     let drained_at =
-        |now_ms| drained(&plan(snapshot.clone(), KeeperMemory::default(), &responsive(), at(now_ms)));
+        |now_ms| drained(&plan(snapshot.clone(), PoolMemory::default(), &responsive(), at(now_ms)));
     assert_eq!((drained_at(59_999), drained_at(60_000)), (vec![], vec![id(2), id(1)]));
 }
 
 #[test]
 fn an_idle_drain_is_called_off_in_preference_to_a_launch() {
-    let memory = KeeperMemory { demand_since: Some(at(0)), ..KeeperMemory::default() };
+    let memory = PoolMemory { demand_since: Some(at(0)), ..PoolMemory::default() };
     let plan = round(vec![draining(DrainCause::Idle, 0, 1)], 1, memory.clone(), 500);
     assert!(matches!(plan.actions[..], [Action::CallOff { .. }]), "{:?}", plan.actions);
     let plan = round(vec![draining(DrainCause::Operator, 0, 1)], 1, memory, 500);
@@ -121,23 +121,20 @@ fn replacing_waits_while_successors_boot_or_fail() {
     };
     assert_eq!([ExecutorState::Booting, ExecutorState::Active].map(beside_two), [0, 2]);
     let launch_failure = Some(LaunchFailure { error: "no image".into(), in_a_row: 1, retry_at: at(2000) });
-    assert_eq!(
-        drained(&round(outdated, 50, KeeperMemory { launch_failure, ..KeeperMemory::default() }, 0)),
-        []
-    );
+    assert_eq!(drained(&round(outdated, 50, PoolMemory { launch_failure, ..PoolMemory::default() }, 0)), []);
 }
 
 #[test]
 fn a_lower_maximum_drains_only_the_excess() {
     let busy: Vec<_> = idle(1..=9).into_iter().map(|e| ExecutorView { running: 1, ..e }).collect();
-    let plan = round(busy, 5, KeeperMemory { must_fit_maximum: true, ..KeeperMemory::default() }, 0);
+    let plan = round(busy, 5, PoolMemory { must_fit_maximum: true, ..PoolMemory::default() }, 0);
     assert_eq!((drained(&plan), plan.memory.must_fit_maximum), (vec![id(9)], false));
 }
 
 #[test]
 fn failing_launches_wait_and_then_try_one_executor() {
     let launch_failure = Some(LaunchFailure { error: "no".into(), in_a_row: 2, retry_at: at(2000) });
-    let memory = KeeperMemory { demand_since: Some(at(0)), launch_failure, ..KeeperMemory::default() };
+    let memory = PoolMemory { demand_since: Some(at(0)), launch_failure, ..PoolMemory::default() };
     let early = round(vec![], 8, memory.clone(), 1000);
     assert_eq!((launched(&early), early.look_again_at), (0, Some(at(2000))));
     assert_eq!(launched(&round(vec![], 8, memory, 2000)), 1);
@@ -147,7 +144,7 @@ fn failing_launches_wait_and_then_try_one_executor() {
 fn a_paused_group_does_not_even_fill_its_floor() {
     let policy = policy(json!({ "enabled": true, "min_parallelism": 2, "max_parallelism": 8 }));
     let plan =
-        plan(Snapshot { is_paused: true, ..Snapshot::default() }, KeeperMemory::default(), &policy, at(0));
+        plan(Snapshot { is_paused: true, ..Snapshot::default() }, PoolMemory::default(), &policy, at(0));
     assert_eq!(plan.actions, []);
     assert!(plan.explanation.contains("paused"));
 }
@@ -163,7 +160,7 @@ fn holders(live_bytes: &[u64]) -> Vec<ExecutorView> {
 
 fn with_hand_offs(executors: Vec<ExecutorView>, now_ms: u64) -> Plan {
     let snapshot = Snapshot { executors, moves_idle_data: true, ..Snapshot::default() };
-    plan(snapshot, KeeperMemory::default(), &responsive(), at(now_ms))
+    plan(snapshot, PoolMemory::default(), &responsive(), at(now_ms))
 }
 
 #[test]
@@ -222,7 +219,7 @@ fn an_idle_holder_stays_hands_off_or_stores_and_says_why() {
         let store = Some(StoreView { name: StoreName::LOCAL, speed: 100_000_000, fails });
         let executors = peer.into_iter().chain([holder]).collect();
         let snapshot = Snapshot { executors, store, moves_idle_data: true, ..Snapshot::default() };
-        let mut plan = plan(snapshot, KeeperMemory::default(), &responsive(), at(60_000));
+        let mut plan = plan(snapshot, PoolMemory::default(), &responsive(), at(60_000));
         (drained(&plan).len(), plan.to_store.len(), plan.executor_explanations.remove(&id(2)).unwrap())
     };
     let stores = "Idle, and no peer that stays can take its data: it leaves once store local has 3 partitions (1.0 KiB).";
@@ -245,7 +242,7 @@ fn an_executor_that_was_due_with_the_last_ones_leaves_as_soon_as_its_data_is_sto
     let store = Some(StoreView { name: StoreName::LOCAL, speed: 1, fails: false });
     let executors = [(1, 59_000), (2, 0), (3, 1), (4, 500)]
         .map(|(number, busy_ms)| ExecutorView::idle(id(number), 1, at(busy_ms)));
-    let memory = KeeperMemory { last_scale_down_at: Some(at(2001)), ..KeeperMemory::default() };
+    let memory = PoolMemory { last_scale_down_at: Some(at(2001)), ..PoolMemory::default() };
     let plan = plan(
         Snapshot { executors: executors.into(), store, ..Snapshot::default() },
         memory,

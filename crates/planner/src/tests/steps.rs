@@ -38,6 +38,8 @@ pub enum Step {
     Cancel(usize),
     Retry(usize),
     SubmitTolerant(usize),
+    /// A job with resources and a shuffle, for a group with [`pools`].
+    SubmitShaped(usize),
     /// A retry of such a job that changes it.
     Mend(usize, u32),
     Fault(Fault, usize, usize),
@@ -120,6 +122,43 @@ pub fn any_step_with_mending() -> impl Strategy<Value = Step> {
     ]
 }
 
+pub fn any_step_with_shapes() -> impl Strategy<Value = Step> {
+    prop_oneof![25 => any_step(), 5 => Just(Step::Progress), 1 => (0..1000_usize).prop_map(Step::SubmitShaped)]
+}
+
+pub fn pools() -> Value {
+    let pool = |slots: u32, resources: Value| {
+        let allocation = json!({
+            "enabled": true, "max_parallelism": 2 * slots, "executor_parallelism": slots, "drain_timeout": "1d",
+            "executor_idle_timeout": "30s",
+        });
+        json!({ "launcher": { "kind": "local" }, "dynamic_allocation": allocation, "resources": resources })
+    };
+    json!({ "large": pool(4, json!({ "memory": "64GiB" })), "gpu": pool(3, json!({ "memory": "16GiB", "gpu": 2 })) })
+}
+
+/// Each fits one of [`pools`], or the group's own.
+pub fn shape(number: usize) -> Value {
+    let all = json!([
+        {}, { "slots": 2 }, { "memory": "20GiB" }, { "memory": "3GiB" }, { "slots": 3 }, { "slots": 4, "memory": "1GiB" },
+        { "memory": "40GiB" }, { "gpu": 1 }, { "gpu": 2, "slots": 2 }, { "gpu": 1, "memory": "10GiB" },
+    ]);
+    all[number % 10].clone()
+}
+
+fn shaped_job(number: usize) -> Value {
+    let mut job = job(number, None);
+    let stages = job["stages"].as_array_mut().unwrap();
+    let last = stages.last_mut().unwrap();
+    last["parts"] = json!(3);
+    let inputs = json!([{ "stage": last["name"], "mode": "part" }]);
+    stages.push(json!({ "name": "reduce", "command": ["true"], "inputs": inputs }));
+    for (position, stage) in stages.iter_mut().enumerate() {
+        stage["resources"] = shape(number / (position + 1));
+    }
+    job
+}
+
 pub fn group(launcher_version: usize) -> Value {
     json!({
         "launcher": { "kind": "local", "env": { "VERSION": launcher_version.to_string() } },
@@ -138,6 +177,12 @@ fn job(shape: usize, input: Option<DatasetId>) -> Value {
             stage("a", json!([])),
             stage("b", json!([each("a")])),
             stage("c", json!([all("b"), all("a")])),
+        ],
+        3 if shape % 8 == 7 => vec![
+            stage("a", json!([])),
+            stage("b", json!([each("a")])),
+            stage("c", json!([each("b"), each("a")])),
+            stage("d", json!([each("c"), all("b")])),
         ],
         _ => vec![
             stage("a", json!(Vec::from_iter(input.map(|id| json!({ "dataset": id }))))),
@@ -240,6 +285,7 @@ impl World {
             Step::ChangeLauncher(version) => self.write(|ledger, tables| {
                 let mut spec = GroupSpec::read(group(version)).unwrap();
                 spec.data.clone_from(&tables.group.spec.data);
+                spec.pools.clone_from(&tables.group.spec.pools);
                 ledger.replace_spec(spec, "test").ok()
             })?,
             Step::Release(dataset) => self.release(dataset, None, false)?,
@@ -277,6 +323,7 @@ impl World {
                 };
                 ledger.retry_job(id, &terms, "test").ok()
             })?,
+            Step::SubmitShaped(shape) => self.submit(shaped_job(shape)),
             Step::SubmitTolerant(shape) => self.submit(tolerant_job(shape)),
             Step::Mend(job, how) => self.write(|ledger, tables| {
                 let id = pick(jobs, job)?;
@@ -349,7 +396,10 @@ impl World {
                 FinishedAttempt { lost_input, ..FinishedAttempt::new(attempt, ReportedOutcome::InputLost) }
             }
             Ok(inputs) => {
-                let (bytes, sha256) = (checksum(attempt).0[0].into(), Some(checksum((start.task, inputs))));
+                let parts =
+                    start.definition.split.as_ref().map(|split| PartLayout::new(0, 0, split.parts, 0));
+                let bytes = u64::from(checksum(attempt).0[0]) + parts.map_or(0, PartLayout::index_bytes);
+                let sha256 = Some(checksum((start.task, inputs)));
                 let (dataset, total) = (start.definition.dataset.as_ref()?.to_string(), start.total);
                 machine.store(PartitionCopy {
                     dataset,
@@ -361,7 +411,7 @@ impl World {
                 });
                 machine.pass_slot_on(attempt, start.task);
                 FinishedAttempt {
-                    output: Some(Output { bytes, sha256 }),
+                    output: Some(Output { bytes, sha256, parts }),
                     ran_ms: Some(1),
                     ..FinishedAttempt::new(attempt, ReportedOutcome::Succeeded)
                 }
@@ -372,7 +422,7 @@ impl World {
     }
 
     pub fn copy(&mut self, executor: ExecutorId, fails: bool) -> Option<()> {
-        let Location { key, total, content: Content { version, bytes, sha256 }, .. } =
+        let Location { key, total, content: Content { version, bytes, sha256, .. }, .. } =
             self.machines.get_mut(&executor)?.to_copy.pop()?;
         let copy = PartitionCopy {
             dataset: key.dataset.to_string(),

@@ -17,6 +17,9 @@ use crate::{KnownDatasets, Ledger, Orders, Receipt, Server, Submission};
 
 const SERVER: Server = Server { host: HostId(uuid::Uuid::nil()), heartbeat_timeout: Duration::from_secs(60) };
 
+/// The local executors whose pool gives them no share all see this.
+pub const MACHINE_MEMORY: u64 = 32 << 30;
+
 /// How a sync fares on its way.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Delivery {
@@ -76,6 +79,8 @@ impl World {
             self.tables.save(self.ledger.group(), &changes);
             self.check_nothing_was_stopped_too_soon(&changes, &before);
             self.check_results_are_stored(&changes);
+            self.check_nobody_has_too_much();
+            self.check_inputs_were_there(&changes);
             self.follow(&changes);
         }
         self.check_the_records_are_true();
@@ -124,15 +129,24 @@ impl World {
     }
 
     pub fn register(&mut self, launched: Option<ExecutorId>, slots: u32) {
-        let capabilities = [Registration::COPY, "ahead"].map(String::from);
-        // Every third is of an older release.
-        let capabilities =
-            Some(capabilities[..if self.transactions.is_multiple_of(3) { 1 } else { 2 }].to_vec());
+        let capabilities = [Registration::COPY, "resources", "parts", "ahead"].map(String::from);
+        // Every third is of an older release, unless a pool counts on it.
+        let known = match self.transactions.is_multiple_of(3) {
+            true if launched.is_some() && self.tables.group.spec.pools.is_some() => 3,
+            true => 1,
+            false => 4,
+        };
+        let declared = launched
+            .and_then(|id| self.ledger.executor(id))
+            .map(|it| self.ledger.pool_of(it).resources.clone());
+        let declared = declared.unwrap_or_default();
+        let memory = if declared.memory() > 0 { declared.memory() } else { MACHINE_MEMORY };
         let registration = Registration {
             group: "g".into(),
             slots,
             data_url: Some("http://a".into()),
-            capabilities,
+            capabilities: Some(capabilities[..known].to_vec()),
+            resources: (known > 1).then(|| declared.with("memory", memory)),
             ..Default::default()
         };
         if let Ok((id, _)) = self.write(|ledger, _| ledger.register(&registration, launched)) {
@@ -158,13 +172,17 @@ impl World {
         }
     }
 
-    pub fn submit(&mut self, mut job: Value) {
+    /// One that reads a dataset may be refused.
+    pub fn submit(&mut self, job: Value) {
+        drop(self.try_submit(job));
+    }
+
+    pub fn try_submit(&mut self, mut job: Value) -> Result<JobId, Problem> {
         job["group"] = json!("g");
         let id = JobId(uuid::Uuid::from_u128(self.transactions.into()));
         let job = PackedJob::read(&job.to_string(), &mut TreeSize::of_body(), false).unwrap().unwrap();
         let submission = Submission { id, job, idempotency_key: None };
-        // One that reads a dataset may be refused.
-        drop(self.write(|ledger, _| ledger.submit(&submission, "test")));
+        self.write(|ledger, _| ledger.submit(&submission, "test")).map(|()| id)
     }
 
     pub fn sync(&mut self, id: ExecutorId, delivery: Delivery) {
@@ -211,7 +229,7 @@ impl World {
             .live_copies()
             .find(|(key, _)| (&key.dataset, key.index) == (dataset, index))
             .ok_or(None)?;
-        let Content { version, bytes, sha256 } = content;
+        let Content { version, bytes, sha256, .. } = content;
         let wanted = PartitionCopy {
             dataset: dataset.to_string(),
             index,
@@ -259,6 +277,39 @@ impl World {
                         .is_some_and(|why| !why.contains(&format!("{} was removed", stopped.name)));
                 let is_kept = is_kept || self.tables.stored(&key.dataset, key.index).is_some();
                 assert!(is_kept || is_released, "{} took the last copy {key:?} with it", stopped.name);
+            }
+        }
+    }
+
+    fn check_nobody_has_too_much(&self) {
+        let mut used = BTreeMap::<(Option<ExecutorId>, &str), u64>::new();
+        for attempt in self.tables.attempts.values() {
+            let definition = self.tables.stages[&(attempt.task.job, attempt.task.stage)]
+                .definition
+                .as_of(attempt.definition);
+            let (executor, need) = (&self.tables.executors[&attempt.executor], &definition.resources);
+            assert!(definition.needs().all(|capability| executor.can(capability)));
+            for (name, amount) in
+                need.counted().chain([("slots", need.slots().into()), ("memory", need.memory())])
+            {
+                let is_shared = name == "memory" && executor.pool.is_none() && !executor.is_external();
+                let sum = used.entry(((!is_shared).then_some(executor.id), name)).or_default();
+                *sum += amount;
+                let has = if name == "slots" { executor.slots.into() } else { executor.resources.get(name) };
+                assert!(amount == 0 || *sum <= has, "{} was given {sum} of its {has} {name}", executor.name);
+            }
+        }
+    }
+
+    fn check_inputs_were_there(&self, changes: &Changes) {
+        for attempt in &changes.opened {
+            for (dataset, index) in self.tables.inputs_of(attempt.task) {
+                let is_held =
+                    self.tables.live_copies().any(|(key, _)| (&key.dataset, key.index) == (&dataset, index));
+                assert!(
+                    is_held || self.tables.stored(&dataset, index).is_some(),
+                    "{attempt:?} lacks {dataset} {index}"
+                );
             }
         }
     }

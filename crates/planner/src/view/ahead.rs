@@ -3,7 +3,7 @@
 use std::{cell::LazyCell, collections::BTreeMap};
 
 use slackwater_model::{ExecutorId, ExecutorState, JobId, limits};
-use slackwater_records::{Capability, ExecutorRecord, TaskKey};
+use slackwater_records::{Capability, ExecutorRecord, OpenAttempt, TaskKey};
 
 use super::View;
 use crate::{
@@ -26,7 +26,15 @@ impl View<'_> {
             return 0;
         };
         let stage = self.jobs.job(job).stage(position);
-        let is_able = stage.definition().needs().all(|need| executor.can(need));
+        // A task takes the place of another, which may have been started with other resources.
+        let is_as_large = |open: &OpenAttempt| {
+            (open.task.job, open.task.stage) != (job, position)
+                || self.jobs.definition(open.task, open.definition).resources == stage.definition().resources
+        };
+        let is_able = stage.definition().needs().all(|need| executor.can(need))
+            && (stage.definition().earlier.is_empty() || self.jobs.attempts_on(id).values().all(is_as_large))
+            && (executor.pool.is_none()
+                || self.kinds().may_use(self.group.pool_of(executor), &stage.definition().resources));
         let is_suited = is_able && stage.inputs().is_empty() && stage.progress().total >= FEWEST_TASKS;
         if !is_suited
             || !self.may_hold_ahead(executor, job, stage)
@@ -39,7 +47,7 @@ impl View<'_> {
         if own.iter().any(|(_, sent)| sent.is_recalled) {
             return 0;
         }
-        let slots = self.slots_of(id, job, position);
+        let slots = self.tasks_of(id, job, position);
         let bounds = [
             (slots * per_slot).saturating_sub(own.len() as u64),
             GROWTH * pace.tasks,
@@ -54,7 +62,7 @@ impl View<'_> {
     /// The tasks that should not wait where they are.
     pub fn recalls(self) -> Vec<TaskKey> {
         let has_idle_slot = LazyCell::new(|| {
-            let is_free = |it: &ExecutorRecord| self.jobs.attempts_on(it.id).len() < it.slots as usize;
+            let is_free = |it: &ExecutorRecord| self.jobs.slots_taken_on(it.id) < it.slots;
             self.fleet.iter().any(|it| is_free(it) && self.is_fit(it) && !self.is_short_of_disk(it))
         });
         let mut recalls = Vec::new();
@@ -67,7 +75,7 @@ impl View<'_> {
                 let (stage, all) = (self.jobs.job(job).stage(position), queue.len());
                 queue.retain(|(_, sent)| !sent.is_recalled);
                 let may_stay = self.may_hold_ahead(&self.fleet[id], job, stage)
-                    && self.slots_of(id, job, position) > 0
+                    && self.tasks_of(id, job, position) > 0
                     && !queue.first().is_some_and(|(_, sent)| self.jobs.is_stuck(*sent));
                 let is_wanted =
                     stage.ready_count() == 0 && !self.jobs.job(job).is_full() && queue.len() == all;
@@ -104,11 +112,11 @@ impl View<'_> {
             && !(stage.output().is_some() && lacks_room())
     }
 
-    fn is_fit(self, executor: &ExecutorRecord) -> bool {
+    pub(super) fn is_fit(self, executor: &ExecutorRecord) -> bool {
         executor.state == ExecutorState::Active && self.standing(executor) == Standing::Good
     }
 
-    fn slots_of(self, executor: ExecutorId, job: JobId, position: u32) -> u64 {
+    pub(super) fn tasks_of(self, executor: ExecutorId, job: JobId, position: u32) -> u64 {
         let attempts = self.jobs.attempts_on(executor).values();
         attempts.filter(|it| (it.task.job, it.task.stage) == (job, position)).count() as u64
     }

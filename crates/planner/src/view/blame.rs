@@ -13,9 +13,9 @@ impl View<'_> {
 
     /// Those that take tasks, or are about to, and against which little is known.
     pub(super) fn trusted_executors(self) -> impl Iterator<Item = ExecutorId> {
-        let can_boot = self.group.record.memory.launch_failure.is_none();
         let is_trusted = move |executor: &&ExecutorRecord| {
-            let is_coming = executor.state == ExecutorState::Booting && can_boot;
+            let is_coming = executor.state == ExecutorState::Booting
+                && !self.group.launches_fail(self.group.pool_of(executor));
             (executor.state == ExecutorState::Active || is_coming)
                 && self.standing(executor) == Standing::Good
         };

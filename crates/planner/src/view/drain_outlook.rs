@@ -25,7 +25,8 @@ impl<'a> View<'a> {
         let mut rooms = self.rooms(self.fleet.iter().filter(|executor| stays(executor.id)));
         let has_store = self.group.settings.data.store.is_some()
             && self.group.store_failure(StoreOperation::Write).is_none();
-        let has_other_way = has_store || self.can_launch_a_peer(leaving);
+        let has_other_way =
+            has_store || (0..self.group.pools.len()).any(|pool| self.can_launch_a_peer(pool, leaving));
         // A partition that several of them hold is moved once.
         let mut seen = BTreeSet::new();
         let outlook = |executor: &'a ExecutorRecord| {
@@ -43,7 +44,13 @@ impl<'a> View<'a> {
             let mut unwritten =
                 Vec::from_iter(attempts.values().filter_map(|it| self.jobs.stage(it.task).output()));
             unwritten.retain(|_| executor.data_url.is_none() || !(rooms.place(1).is_some() || has_other_way));
-            DrainOutlook { executor, running: self.busy_slots(executor) as usize, moved, stranded, unwritten }
+            DrainOutlook {
+                executor,
+                running: attempts.len() + executor.own_busy_slots() as usize,
+                moved,
+                stranded,
+                unwritten,
+            }
         };
         leaving.iter().filter_map(|id| self.fleet.get(*id)).map(outlook).collect()
     }
@@ -69,17 +76,16 @@ impl<'a> View<'a> {
         self.drain_outlooks(leaving).into_iter().map(forecast).collect()
     }
 
-    fn can_launch_a_peer(self, leaving: &BTreeSet<ExecutorId>) -> bool {
-        let policy = self.group.settings.dynamic_allocation;
-        let staying = self.fleet.counted().filter(|executor| !leaving.contains(&executor.id));
+    fn can_launch_a_peer(self, pool: usize, leaving: &BTreeSet<ExecutorId>) -> bool {
+        let policy = self.group.pools[pool].dynamic_allocation;
+        let staying = self.fleet.counted(self.group, pool).filter(|executor| !leaving.contains(&executor.id));
         let slots = staying.map(|executor| u64::from(executor.slots)).sum::<u64>()
             + u64::from(policy.executor_parallelism);
         // A new peer is like the launched executors so far, whose command may not take hand-offs.
-        let mut launched =
-            self.fleet.iter().filter(|executor| !executor.is_external() && executor.state.is_serving());
-        policy.enabled
+        let own = self.fleet.iter().filter(|executor| self.group.pool_of(executor) == pool);
+        let mut launched = own.filter(|executor| !executor.is_external() && executor.state.is_serving());
+        self.group.is_working(pool)
             && !self.group.settings.paused
-            && self.group.record.memory.launch_failure.is_none()
             && slots <= policy.max_parallelism.unwrap_or(0).into()
             && launched.all(|executor| executor.can(Capability::Copy))
     }

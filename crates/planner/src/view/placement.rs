@@ -5,7 +5,11 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use slackwater_model::{Duration, ExecutorId, ExecutorState, InputMode, JobId, SyncRequest, limits};
 use slackwater_records::{Capability, ExecutorRecord, FailedOn, TaskKey, Tries};
 
-use super::View;
+use super::{
+    View,
+    reservations::Reservations,
+    supply::{Kinds, Machines, Supply},
+};
 use crate::{
     fleet::Standing,
     jobs::{ReadyTask, Stage, Turn},
@@ -30,6 +34,10 @@ pub struct Offers {
     /// By job and stage, the attempts that run on executors that are not.
     running_in_doubt: BTreeMap<(JobId, u32), u32>,
     has_sound_holder: bool,
+    /// `None` if every slot is as good as any other.
+    kinds: Option<Kinds>,
+    machines: Machines,
+    reservations: Reservations,
     /// A job that has started a task only moves down the queue, so those above this one need no second look.
     passed_over: Option<(Turn, JobId)>,
     /// Those of them that no executor of the group can run, each with why.
@@ -37,7 +45,7 @@ pub struct Offers {
 }
 
 struct Room {
-    slots: usize,
+    supply: Supply,
     /// Of its next answer.
     bytes: usize,
 }
@@ -63,10 +71,15 @@ impl View<'_> {
             let attempts = self.jobs.attempts_on(id);
             // A cancelled attempt has its slot until its process is dead.
             let dying = sync.running.iter().filter(|attempt| !attempts.contains_key(attempt)).count();
-            let slots = (executor.slots as usize).saturating_sub(attempts.len() + dying);
+            let mut supply = self.free_supply(executor);
+            if dying > 0 {
+                // Nobody knows any more what else it has.
+                supply = supply.for_plain_tasks();
+                supply.slots = supply.slots.saturating_sub(dying as u32);
+            }
             let standing = self.standing(executor);
-            (slots > 0 && standing != Standing::SetAside)
-                .then_some(((standing, id), Room { slots, bytes: limits::ANSWER_BYTES }))
+            (supply.slots > 0 && standing != Standing::SetAside)
+                .then_some(((standing, id), Room { supply, bytes: limits::ANSWER_BYTES }))
         });
         let free: BTreeMap<_, _> = free.collect();
         if free.is_empty() {
@@ -81,14 +94,38 @@ impl View<'_> {
             }
         }
         let trusted = self.trusted_executors().take(FailedOn::REMEMBERED + 1).collect();
-        Some(Offers {
+        let mut offers = Offers {
             free,
             trusted,
             running_in_doubt,
             has_sound_holder: self.fleet.has_sound_holder(),
+            kinds: (!self.is_uniform()).then(|| self.kinds()),
+            machines: self.machines(),
+            reservations: Reservations::default(),
             passed_over: None,
             unfit: Vec::new(),
-        })
+        };
+        offers.reservations =
+            self.reservations(&offers.machines, |stage, executor| self.may_run(stage, executor, &offers));
+        Some(offers)
+    }
+
+    /// What an executor must be able to do for a stage.
+    fn needs(self, stage: &Stage) -> impl Iterator<Item = Capability> {
+        let mut inputs = stage.inputs().iter().filter_map(|input| self.catalog.get(&input.dataset));
+        stage.definition().needs().chain(inputs.any(|input| input.has_parts()).then_some(Capability::Parts))
+    }
+
+    fn is_in_right_pool(self, stage: &Stage, executor: &ExecutorRecord, offers: &Offers) -> bool {
+        let need = &stage.definition().resources;
+        offers.kinds.as_ref().is_none_or(|kinds| kinds.may_use(self.group.pool_of(executor), need))
+    }
+
+    /// Whether a stage's tasks may go there, once there is room.
+    fn may_run(self, stage: &Stage, executor: &ExecutorRecord, offers: &Offers) -> bool {
+        (stage.output().is_none() || self.takes_output(executor.id, offers))
+            && self.needs(stage).all(|need| executor.can(need))
+            && self.is_in_right_pool(stage, executor, offers)
     }
 
     /// Uses up a slot of `offers`. The attempt must be opened before this is asked again.
@@ -109,7 +146,8 @@ impl View<'_> {
                 }
                 None => {
                     offers.passed_over = Some(turn);
-                    offers.unfit.extend(self.why_unfit(job).map(|error| (job, error)));
+                    let error = self.why_unfit(job, offers);
+                    offers.unfit.extend(error.map(|error| (job, error)));
                 }
             }
         }
@@ -117,17 +155,27 @@ impl View<'_> {
     }
 
     /// Executors that are too old would only keep the group from launching others.
-    fn why_unfit(self, job: JobId) -> Option<String> {
-        let stages = self.jobs.job(job).ready_stages().filter(|(_, stage)| stage.ready_count() > 0);
-        stages.map(|(_, stage)| stage.definition()).find_map(|definition| {
+    fn why_unfit(self, job: JobId, offers: &Offers) -> Option<String> {
+        let awaits_launch = |stage: &Stage| {
+            let home = |kinds: &Kinds| {
+                kinds.home_of(&stage.definition().resources).map(|home| !kinds.0[home].is_known)
+            };
+            offers.kinds.as_ref().and_then(home).unwrap_or(false)
+        };
+        let stages = self.jobs.job(job).ready_stages().map(|(_, stage)| stage);
+        stages.filter(|stage| stage.ready_count() > 0 && !awaits_launch(stage)).find_map(|stage| {
             let is_met = |need: &Capability| {
                 let may_meet = |it: &ExecutorRecord| match it.state {
                     ExecutorState::Booting => true,
-                    state => state == ExecutorState::Active && it.can(*need),
+                    state => {
+                        state == ExecutorState::Active
+                            && it.can(*need)
+                            && self.is_in_right_pool(stage, it, offers)
+                    }
                 };
                 self.fleet.iter().any(may_meet)
             };
-            let (need, name) = (definition.needs().find(|need| !is_met(need))?, &definition.name);
+            let (need, name) = (self.needs(stage).find(|need| !is_met(need))?, &stage.definition().name);
             Some(format!(
                 "stage {name} needs the capability `{need}`, which no executor has; upgrade them, and retry"
             ))
@@ -136,9 +184,11 @@ impl View<'_> {
 
     fn take_offer(self, offers: &mut Offers, task: TaskKey, offer @ (standing, id): Offer) {
         let Some(room) = offers.free.get_mut(&offer) else { return };
-        room.slots -= 1;
-        room.bytes = room.bytes.saturating_sub(self.jobs.stage(task).definition().task_bytes);
-        if room.slots == 0 || room.bytes == 0 || standing == Standing::OnTrial {
+        let definition = self.jobs.stage(task).definition();
+        room.supply.take(&definition.resources, 1, &mut offers.machines);
+        room.bytes = room.bytes.saturating_sub(definition.task_bytes);
+        offers.reservations.note_start(self, task);
+        if room.supply.slots == 0 || room.bytes == 0 || standing == Standing::OnTrial {
             offers.free.remove(&offer);
         }
         if self.fleet[id].health.failures.is_some() {
@@ -156,9 +206,13 @@ impl View<'_> {
         let in_doubt = offers.running_in_doubt.get(&(task.job, task.stage)).copied().unwrap_or(0);
         let runs_elsewhere = stage.progress().running > in_doubt;
         let is_suspect = |tries: Tries| tries.interruptions >= SUSPECT_AFTER_INTERRUPTIONS;
-        let can_take = |id| {
-            (stage.output().is_none() || self.takes_output(id, offers))
-                && stage.definition().needs().all(|need| self.fleet[id].can(need))
+        let (need, rank) = (&stage.definition().resources, self.jobs.job(task.job).rank(task.stage));
+        let can_take = |id| self.may_run(stage, &self.fleet[id], offers);
+        let has_room = |offer @ (_, id): Offer| {
+            let leaves_room = |room: &Room| {
+                offers.reservations.leave_room(rank, need, (id, &room.supply), &offers.machines)
+            };
+            offers.kinds.is_none() || offers.free.get(&offer).is_some_and(leaves_room)
         };
         let fits = |&(standing, id): &Offer| {
             let is_held_back = match (standing, &self.fleet[id].health.failures) {
@@ -172,17 +226,24 @@ impl View<'_> {
             };
             let has_rival =
                 is_suspect(tries) && self.jobs.attempts_on(id).values().any(|other| is_suspect(other.tries));
-            !is_held_back && !has_rival && can_take(id)
+            !is_held_back && !has_rival && has_room((standing, id)) && can_take(id)
         };
 
         let is_new = |(_, id): &Offer| !tries.failed_on.contains(*id);
         self.best_offer(stage, task.index, offers, |offer| is_new(offer) && fits(offer)).or_else(|| {
-            let has_peer = offers.trusted.iter().any(|id| !tries.failed_on.contains(*id) && can_take(*id));
+            if tries.failed_on.is_empty() {
+                return None;
+            }
+            let is_large_enough = |id| need.is_empty() || self.whole_supply(&self.fleet[id]).can_hold(need);
+            let has_peer = offers
+                .trusted
+                .iter()
+                .any(|id| !tries.failed_on.contains(*id) && can_take(*id) && is_large_enough(*id));
             let is_last_try = tries.failures > 0 && tries.failures + 1 == stage.definition().max_attempts;
             let is_worth_waiting = tries.failed_on.must_move
                 || now < due_at.unwrap_or(now) + PATIENCE
                 || (is_last_try && runs_elsewhere);
-            if tries.failed_on.is_empty() || (has_peer && is_worth_waiting) {
+            if has_peer && is_worth_waiting {
                 return None;
             }
             // The one that failed it longest ago.
@@ -218,7 +279,7 @@ impl View<'_> {
         let held = stage.inputs().iter().filter_map(|input| {
             let holding = self.catalog.disk(executor).holdings().get(&input.dataset)?;
             match input.mode {
-                InputMode::All => Some(holding.bytes + holding.indexes.len() as u64),
+                InputMode::All | InputMode::Part => Some(holding.bytes + holding.indexes.len() as u64),
                 InputMode::Each if holding.indexes.contains(&index) => {
                     Some(self.catalog[&input.dataset].partition(index)?.content.bytes + 1)
                 }

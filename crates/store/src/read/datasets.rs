@@ -118,6 +118,8 @@ impl Store {
                 release_detail: row.release_detail,
                 is_complete: row.state == DatasetState::Complete,
                 bytes: row.bytes.cast_unsigned(),
+                part_bytes: row.part_bytes.cast_unsigned(),
+                parts: row.parts.map(i32::cast_unsigned),
                 created_at: row.created_at,
                 expires_at: row.expires_at,
                 retention: lifespan.retention(),
@@ -140,17 +142,19 @@ impl Store {
     async fn read_partitions(&self, dataset: &DatasetId, listing: &Listing<u32>) -> Result<Page<Partition>> {
         let query = sqlx::query!(
             r#"-- Every copy of a partition has the same content.
-               SELECT index AS "index!", min(bytes) AS "bytes!", min(sha256) AS "sha256: Checksum",
+               SELECT index AS "index!", min(coalesce((parts -> 'output_bytes')::bigint, bytes)) AS "bytes!",
+                      min(sha256) FILTER (WHERE parts IS NULL) AS "sha256: Checksum",
+                      coalesce(min((parts -> 'count')::integer), 0) AS "parts!",
                       array_remove(array_agg(executor_id ORDER BY executor_id), NULL) AS "executors!: Vec<ExecutorId>",
                       bool_or(executor_id IS NULL) AS "stored!",
                       EXISTS (
                           SELECT FROM released_partitions AS own WHERE own.dataset_id = $1 AND own.index = copies.index
                       ) AS "release_pending!"
                FROM (
-                   (SELECT index, bytes, sha256, executor_id FROM copies
+                   (SELECT index, bytes, sha256, parts, executor_id FROM copies
                     WHERE dataset_id = $1 AND index > $2::bigint AND state = 'held' ORDER BY index)
                    UNION ALL
-                   (SELECT index, bytes, sha256, NULL FROM pieces
+                   (SELECT index, bytes, sha256, parts, NULL FROM pieces
                     WHERE dataset_id = $1 AND index > $2::bigint AND is_confirmed ORDER BY index LIMIT $3)
                ) AS copies
                GROUP BY index ORDER BY index LIMIT $3"#,
@@ -165,6 +169,7 @@ impl Store {
             executors: row.executors,
             release_pending: row.release_pending,
             stored: row.stored,
+            parts: row.parts.cast_unsigned(),
         });
         let mut snapshot = self.snapshot().await?;
         let partitions = query.fetch_all(&mut *snapshot).await?;
@@ -175,11 +180,12 @@ impl Store {
     /// All that a dataset has just now, in order.
     pub async fn partition_pages(&self, dataset: &DatasetId) -> Result<Vec<PartitionPage>> {
         let query = sqlx::query!(
-            r#"SELECT array_agg(index ORDER BY index) AS "indexes!", sum(bytes)::bigint AS "bytes!",
+            r#"SELECT array_agg(index ORDER BY index) AS "indexes!",
+                      sum(coalesce((parts -> 'output_bytes')::bigint, bytes))::bigint AS "bytes!",
                       sum(hashtext(concat(index, version))) AS "digest!"
                FROM (
-                   SELECT index, version, bytes FROM copies WHERE dataset_id = $1 AND state = 'held'
-                   UNION SELECT index, version, bytes FROM pieces WHERE dataset_id = $1 AND is_confirmed
+                   SELECT index, version, bytes, parts FROM copies WHERE dataset_id = $1 AND state = 'held'
+                   UNION SELECT index, version, bytes, parts FROM pieces WHERE dataset_id = $1 AND is_confirmed
                ) AS partitions GROUP BY index / $2 ORDER BY index / $2"#,
             dataset.as_str(),
             limits::PAGE.cast_signed()
@@ -241,7 +247,7 @@ impl Store {
         let has_gaps = (last - first) as usize >= indexes.len();
         let chosen = has_gaps.then(|| Vec::from_iter(indexes.iter().copied().map(i64::from)));
         let query = sqlx::query!(
-            r#"SELECT index, executor_id, copies.version, copies.bytes, sha256, total, data_url AS "data_url!"
+            r#"SELECT index, executor_id, copies.version, copies.bytes, sha256, copies.parts, total, data_url AS "data_url!"
                FROM copies JOIN datasets ON datasets.id = dataset_id JOIN executors ON executors.id = executor_id
                WHERE dataset_id = $1 AND index >= $2::bigint AND index <= $3::bigint
                    AND ($4::bigint[] IS NULL OR index = ANY($4))
@@ -259,7 +265,12 @@ impl Store {
                 executor: row.executor_id,
             },
             total: row.total.cast_unsigned(),
-            content: Content { version: row.version, bytes: row.bytes.cast_unsigned(), sha256: row.sha256 },
+            content: Content {
+                version: row.version,
+                bytes: row.bytes.cast_unsigned(),
+                sha256: row.sha256,
+                parts: row.parts.map(|it| it.0),
+            },
             data_url: row.data_url,
         });
         query.fetch_all(&self.pool).in_time().await

@@ -119,6 +119,9 @@ impl Store {
                         && row.own_work.as_ref().is_none_or(|it| it.busy_slots == 0)
                 }),
                 own_work: row.own_work.map(|work| work.0),
+                pool: row.pool,
+                resources: row.resources.map(|resources| resources.0),
+                used: row.used.map(|used| used.0),
                 drain_deadline: row.deadline.filter(|_| row.state == ExecutorState::Draining),
                 explanation: row.explanation,
                 problem: row.problem.map(|problem| format!("It {}.", problem.trim_end_matches('.'))),

@@ -1,7 +1,10 @@
 //! Groups and their status.
 
-use slackwater_model::{EngineSpec, Group, GroupSpec, GroupStatus, History, Page, Slots, Time};
-use slackwater_records::{Demand, GroupId, Sample, Steps};
+use slackwater_model::{
+    EngineSpec, ExecutorState, Group, GroupSpec, GroupStatus, History, Page, PoolSettings, PoolStatus, Slots,
+    Time,
+};
+use slackwater_records::{Demand, GroupId, KeeperMemory, PoolMemory, Sample, Steps};
 use sqlx::types::Json;
 
 use crate::{InTime, Listing, Result, Store};
@@ -18,6 +21,39 @@ pub struct StoredGroup {
 pub struct GroupHead {
     pub id: GroupId,
     pub revision: i64,
+}
+
+/// Of the executors of one pool that are in one state.
+#[derive(Debug, serde::Deserialize)]
+struct ExecutorSums {
+    pool: Option<String>,
+    state: ExecutorState,
+    slots: u64,
+    busy: u64,
+    problem_slots: u64,
+    bytes: u64,
+}
+
+fn slots<'a>(all: impl Iterator<Item = &'a ExecutorSums> + Clone) -> Slots {
+    let [active, booting, draining] =
+        [ExecutorState::Active, ExecutorState::Booting, ExecutorState::Draining]
+            .map(|state| all.clone().filter(|sums| sums.state == state).map(|sums| sums.slots).sum());
+    Slots { active, booting, draining, busy: all.map(|sums| sums.busy).sum() }
+}
+
+fn pool_statuses(spec: &GroupSpec, memory: &KeeperMemory, sums: &[ExecutorSums]) -> Vec<PoolStatus> {
+    let Some(named) = spec.pools.as_ref().filter(|pools| !pools.is_empty()) else { return Vec::new() };
+    let status = |PoolSettings { name, .. }: PoolSettings| {
+        let is_own = |sums: &&ExecutorSums| {
+            sums.pool.as_deref().filter(|pool| named.contains_key(*pool)).unwrap_or(PoolSettings::OWN) == name
+        };
+        let PoolMemory { backlog, explanation, launch_failure, .. } =
+            memory.pool(&name).cloned().unwrap_or_default();
+        let (slots, launch_error) =
+            (slots(sums.iter().filter(is_own)), launch_failure.map(|failure| failure.error));
+        PoolStatus { name, slots, backlog, explanation, launch_error }
+    };
+    spec.effective().all_pools().into_iter().map(status).collect()
 }
 
 impl Store {
@@ -62,45 +98,41 @@ impl Store {
     /// The status of each of these groups that exists, by name.
     pub async fn group_statuses(&self, names: &[String]) -> Result<Vec<(String, GroupStatus)>> {
         let query = sqlx::query!(
-            r#"SELECT name, backlog, waiting_since, explanation, memory, bytes AS "bytes!",
-                      spec -> 'paused' = 'true' AS is_paused,
+            r#"SELECT name, backlog, waiting_since, explanation, memory, spec,
                       (SELECT coalesce(sum(bytes), 0)::bigint FROM objects WHERE group_id = groups.id AND state = 'stored')
                           AS "stored_bytes!",
                       -- A resting group has nothing that a round could change.
                       CASE WHEN memory -> 'is_resting' = 'true' AND next_round_at > now THEN now ELSE last_round_at END
-                          AS last_round_at, problem_slots AS "problem_slots!",
-                      active AS "active!", booting AS "booting!", draining AS "draining!", busy AS "busy!"
-               FROM groups, slackwater_now() AS now, LATERAL (
-                   SELECT coalesce(sum(slots) FILTER (WHERE problem IS NOT NULL), 0) AS problem_slots,
-                          coalesce(sum(slots) FILTER (WHERE state = 'active'), 0) AS active,
-                          coalesce(sum(slots) FILTER (WHERE state = 'booting'), 0) AS booting,
-                          coalesce(sum(slots) FILTER (WHERE state = 'draining'), 0) AS draining,
-                          coalesce(sum(running + coalesce((own_work -> 'busy_slots')::integer, 0)), 0) AS busy,
-                          coalesce(sum(bytes), 0)::bigint AS bytes
-                   FROM executors WHERE group_id = groups.id AND gone_at IS NULL
-               ) AS slots
+                          AS last_round_at,
+                      (SELECT coalesce(json_agg(sums), '[]') FROM (
+                          SELECT pool, state, sum(slots) AS slots, sum(bytes) AS bytes,
+                                 coalesce(sum(slots) FILTER (WHERE problem IS NOT NULL), 0) AS problem_slots,
+                                 sum(coalesce((used -> 'slots')::integer, running)
+                                     + coalesce((own_work -> 'busy_slots')::integer, 0)) AS busy
+                          FROM executors WHERE group_id = groups.id AND gone_at IS NULL GROUP BY pool, state
+                      ) AS sums) AS "sums!: Json<Vec<ExecutorSums>>"
+               FROM groups, slackwater_now() AS now
                WHERE name = ANY($1) AND deleted_at IS NULL ORDER BY name"#,
             names
         );
         let query = query.map(|row| {
-            let [active, booting, draining, busy, problem_slots] =
-                [row.active, row.booting, row.draining, row.busy, row.problem_slots].map(i64::cast_unsigned);
             let waiting =
-                row.memory.queue.by_reason(row.is_paused == Some(true), row.memory.is_short_of_disk);
+                row.memory.queue.by_reason(row.spec.paused == Some(true), row.memory.is_short_of_disk);
             let status = GroupStatus {
                 queued: waiting.iter().map(|it| it.tasks).sum(),
                 waiting,
-                slots: Slots { active, booting, draining, busy },
-                problem_slots,
+                slots: slots(row.sums.iter()),
+                pools: pool_statuses(&row.spec, &row.memory, &row.sums),
+                launch_error: row.memory.launch_error(),
+                problem_slots: row.sums.iter().map(|sums| sums.problem_slots).sum(),
                 backlog: row.backlog.cast_unsigned(),
                 waiting_since: row.waiting_since,
-                bytes: row.bytes.cast_unsigned(),
+                bytes: row.sums.iter().map(|sums| sums.bytes).sum(),
                 explanation: row.explanation,
                 last_round_at: row.last_round_at,
                 stored_bytes: row.stored_bytes.cast_unsigned(),
                 demand: row.memory.0.demand.map(Demand::status),
                 store_error: row.memory.0.store_failure.map(|failure| failure.error),
-                launch_error: row.memory.0.launch_failure.map(|failure| failure.error),
             };
             (row.name, status)
         });

@@ -3,7 +3,11 @@
 use slackwater_model::{
     Checksum, Job, JobId, JobState, Lifetime, Page, Retention, Stage, TaskCounts, TaskState,
 };
-use slackwater_records::{Circumstances, GroupId, Lifespan, StageDefinition, Wait, state_of_waiting_tasks};
+use slackwater_records::{
+    Circumstances, GroupId, Lifespan, Pools, StageDefinition, Wait, launch_error_of_pools,
+    state_of_waiting_tasks,
+};
+use sqlx::types::Json;
 
 use super::datasets::result_ttl;
 use crate::{InGroup, InTime, Listing, Result, Store};
@@ -107,7 +111,8 @@ impl Store {
                       max_running, on_failure, jobs.created_at, retried_at, jobs.finished_at, result_ttl,
                       spec #>> '{data, result_ttl}' AS "group_ttl: Lifetime", spec -> 'paused' = 'true' AS is_paused,
                       memory -> 'is_short_of_disk' = 'true' AS is_short_of_disk,
-                      memory #>> '{launch_failure, error}' AS launch_error, explanation,
+                      memory #>> '{launch_failure, error}' AS launch_error, memory -> 'pools' AS "pools: Json<Pools>",
+                      explanation, resources,
                       memory #>> '{store_failure, error}' AS store_error,
                       ready_at, started_at, stages.finished_at AS stage_finished_at, wait, stages.is_open,
                       stages.name AS stage_name, dataset_id, stages.total, running, succeeded, failed, skipped, is_blocked,
@@ -129,7 +134,7 @@ impl Store {
                 is_paused: job.is_paused == Some(true),
                 is_short_of_disk: job.is_short_of_disk == Some(true),
                 explanation: job.explanation.clone(),
-                launch_error: job.launch_error.clone(),
+                launch_error: job.launch_error.clone().or_else(|| launch_error_of_pools(job.pools.as_ref()?)),
                 store_error: job.store_error.clone(),
             };
             let stages = Vec::from_iter(rows.iter().map(|row| {
@@ -152,15 +157,21 @@ impl Store {
                     ready_at: row.ready_at,
                     started_at: row.started_at,
                     finished_at: row.stage_finished_at,
-                    waiting: row.wait.map(|wait| wait.explain(row.dataset_id.is_some(), &circumstances)),
+                    waiting: row.wait.map(|wait| {
+                        wait.explain(row.dataset_id.is_some(), row.resources.as_deref(), &circumstances)
+                    }),
+                    resources: row.resources.as_deref().cloned(),
                     is_open: row.is_open,
                     is_partial: row.is_partial,
                     skipped,
                     definition: row.definition_number.cast_unsigned(),
                 }
             }));
-            let next =
-                rows.iter().position(|row| row.wait.is_some_and(|wait| !matches!(*wait, Wait::Stage { .. })));
+            let next = rows.iter().position(|row| {
+                row.wait.is_some_and(|wait| {
+                    !matches!(*wait, Wait::Stage { .. } | Wait::Partition { .. } | Wait::Reader { .. })
+                })
+            });
             let lifespans = rows.iter().filter_map(|row| {
                 Some(Lifespan {
                     state: row.dataset_state?,

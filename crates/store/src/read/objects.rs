@@ -14,7 +14,7 @@ impl Store {
     ) -> Result<Vec<StoredLocation>> {
         let indexes = Vec::from_iter(indexes.iter().copied().map(i64::from));
         let query = sqlx::query!(
-            "SELECT pieces.index, object_id, first_byte, version, pieces.bytes, sha256, store, host_id, total
+            "SELECT pieces.index, object_id, first_byte, version, pieces.bytes, sha256, pieces.parts, store, host_id, total
              FROM pieces JOIN objects ON objects.id = object_id JOIN datasets ON datasets.id = pieces.dataset_id
              -- Without the bounds, a table that has just been filled is scanned whole.
              WHERE pieces.dataset_id = $1 AND pieces.index BETWEEN $3::bigint AND $4::bigint
@@ -31,7 +31,12 @@ impl Store {
             index: row.index.cast_unsigned(),
             total: row.total.cast_unsigned(),
             offset: row.first_byte.cast_unsigned(),
-            content: Content { version: row.version, bytes: row.bytes.cast_unsigned(), sha256: row.sha256 },
+            content: Content {
+                version: row.version,
+                bytes: row.bytes.cast_unsigned(),
+                sha256: row.sha256,
+                parts: row.parts.map(|it| it.0),
+            },
         });
         query.fetch_all(&self.pool).in_time().await
     }

@@ -16,8 +16,10 @@ impl Store {
     /// Those in which a pod may be, or may have been left lately. The empty name is the server's own.
     pub async fn namespaces(&self) -> Result<Vec<String>> {
         let namespaces = sqlx::query_scalar!(
-            r#"SELECT coalesce(spec #>> '{launcher, namespace}', '') AS "namespace!"
-               FROM groups WHERE spec #>> '{launcher, kind}' = 'kubernetes' AND deleted_at IS NULL
+            r#"SELECT coalesce(launcher ->> 'namespace', '') AS "namespace!"
+               FROM groups, jsonb_array_elements(jsonb_path_query_array(spec, '$.pools.*.launcher') || (spec -> 'launcher'))
+                   AS launcher
+               WHERE launcher ->> 'kind' = 'kubernetes' AND deleted_at IS NULL
                UNION
                SELECT namespace FROM executors
                WHERE namespace IS NOT NULL AND (gone_at IS NULL OR gone_at > (SELECT slackwater_now() - interval '5 min'))"#

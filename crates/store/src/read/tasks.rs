@@ -165,7 +165,7 @@ impl Store {
             let is_cancelling = stage.waiting.as_ref().is_some_and(|it| it.reason == WaitReason::Cancelling);
             let own = own.and_then(|(record, now)| Wait::of_task(record, *now)).filter(|_| !is_cancelling);
             task.waiting = own
-                .map(|wait| wait.explain(stage.dataset.is_some(), &circumstances))
+                .map(|wait| wait.explain(stage.dataset.is_some(), stage.resources.as_ref(), &circumstances))
                 .or(stage.waiting.clone());
         }
         Ok(())
@@ -176,7 +176,7 @@ impl Store {
             r#"SELECT jobs.id AS job_id, groups.name AS group_name, stages.name AS stage_name, definition,
                       executor_id AS "executor_id!: ExecutorId", index AS "index!", attempts.started_at AS "started_at!",
                       attempts.finished_at AS "finished_at?", outcome AS "outcome?: AttemptOutcome", attempts.error, log,
-                      attempts.definition_number AS "definition_number!", output_bytes
+                      attempts.definition_number AS "definition_number!", output_bytes, peak_memory_bytes, cpu_ms
                FROM attempts
                    JOIN stages ON stages.job_id = attempts.job_id AND position = stage
                    JOIN jobs ON jobs.id = attempts.job_id
@@ -199,6 +199,8 @@ impl Store {
                 finished_at: row.finished_at,
                 definition: row.definition_number.cast_unsigned(),
                 failed_output_bytes: row.output_bytes.unwrap_or(0).cast_unsigned(),
+                peak_memory_bytes: row.peak_memory_bytes.map(i64::cast_unsigned),
+                cpu_ms: row.cpu_ms.map(i64::cast_unsigned),
             },
             group: row.group_name,
             log: row.log,
@@ -290,7 +292,7 @@ async fn attempts_by_index(
         r#"SELECT id AS "id!: AttemptId", executor_id AS "executor_id!: ExecutorId", wanted.index AS "index!",
                   started_at AS "started_at!", finished_at, outcome AS "outcome: AttemptOutcome", error,
                   coalesce(octet_length(log), 0) > 0 AS "has_log!",
-                  definition_number AS "definition_number!", output_bytes
+                  definition_number AS "definition_number!", output_bytes, peak_memory_bytes, cpu_ms
            FROM unnest($3::integer[]) AS wanted (index), LATERAL (
                -- OFFSET keeps this one lookup for each task, where a join might read the whole stage.
                SELECT * FROM attempts WHERE job_id = $1 AND stage = $2 AND index = wanted.index OFFSET 0
@@ -322,6 +324,8 @@ async fn attempts_by_index(
             finished_at: row.finished_at,
             definition: row.definition_number.cast_unsigned(),
             failed_output_bytes: row.output_bytes.unwrap_or(0).cast_unsigned(),
+            peak_memory_bytes: row.peak_memory_bytes.map(i64::cast_unsigned),
+            cpu_ms: row.cpu_ms.map(i64::cast_unsigned),
         });
     }
     Ok((attempts, None))

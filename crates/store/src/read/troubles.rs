@@ -23,9 +23,12 @@ impl Store {
                    SELECT 1, 'keeper_late', id, name, name, '', coalesce(last_round_at, served_at)
                    FROM groups WHERE next_round_at < $2
                    UNION ALL
-                   SELECT 2, 'launches_fail', id, name, name, memory #>> '{launch_failure, error}',
-                          (memory #>> '{launch_failure, retry_at}')::timestamptz
-                   FROM groups WHERE memory ->> 'launch_failure' IS NOT NULL
+                   SELECT 2, 'launches_fail', id, name, name, concat('in pool ' || pool || ': ', failure ->> 'error'),
+                          (failure ->> 'retry_at')::timestamptz
+                   FROM groups, LATERAL (
+                       SELECT NULL, memory -> 'launch_failure'
+                       UNION ALL SELECT key, value -> 'launch_failure' FROM jsonb_each(memory -> 'pools')
+                   ) AS pools (pool, failure) WHERE failure <> 'null'
                    UNION ALL
                    SELECT 3, 'store_fails', id, name, name, memory #>> '{store_failure, error}',
                           (memory #>> '{store_failure, since}')::timestamptz
@@ -37,8 +40,8 @@ impl Store {
                    FROM groups WHERE memory #>> '{demand, has_problems_since}' IS NOT NULL
                    UNION ALL
                    SELECT 5, 'unserved', id, name, name, '', waiting_since
-                   FROM groups WHERE waiting_since < $5 AND memory ->> 'launch_failure' IS NULL
-                     AND memory -> 'is_launch_timed' IS DISTINCT FROM 'true'
+                   FROM groups WHERE waiting_since < $5 AND NOT memory @? '$.**.launch_failure.error'
+                     AND NOT memory @? '$.**.is_launch_timed ? (@ == true)'
                         AND NOT EXISTS (SELECT FROM executors WHERE group_id = groups.id AND gone_at IS NULL)
                    UNION ALL
                    SELECT 6, 'set_aside', group_id, id::text, name, problem, problem_since

@@ -93,6 +93,8 @@ impl GroupTransaction {
             host: row.host,
             state: row.state,
             slots: row.slots.cast_unsigned(),
+            resources: row.resources.map(|resources| resources.0).unwrap_or_default(),
+            pool: row.pool,
             launched_by: row.launched_by,
             registered_with: row.registered_with,
             namespace: row.namespace,
@@ -227,6 +229,8 @@ impl GroupTransaction {
             released: row.released.cast_unsigned(),
             stored: row.stored.cast_unsigned(),
             bytes: row.bytes.cast_unsigned(),
+            part_bytes: row.part_bytes.cast_unsigned(),
+            parts: row.parts.map(i32::cast_unsigned),
             created_at: row.created_at,
             expires_at: row.expires_at,
             ttl: row.ttl,
@@ -245,8 +249,12 @@ impl GroupTransaction {
                 index: row.index.cast_unsigned(),
                 executor: row.executor_id,
             };
-            let content =
-                Content { version: row.version, bytes: row.bytes.cast_unsigned(), sha256: row.sha256 };
+            let content = Content {
+                version: row.version,
+                bytes: row.bytes.cast_unsigned(),
+                sha256: row.sha256,
+                parts: row.parts.map(|it| it.0),
+            };
             (key, CopyRecord { state: row.state, content })
         });
         Ok(query.fetch_all(&mut *self.transaction).await?)
@@ -278,6 +286,7 @@ impl GroupTransaction {
                     version: row.version,
                     bytes: row.bytes.cast_unsigned(),
                     sha256: row.sha256,
+                    parts: row.parts.map(|it| it.0),
                 },
                 is_confirmed: row.is_confirmed,
             };

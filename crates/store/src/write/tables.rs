@@ -1,5 +1,6 @@
 //! Which field of a record goes to which column.
 
+use slackwater_model::Resources;
 use slackwater_records::*;
 use sqlx::types::Json;
 
@@ -31,6 +32,10 @@ fn split<K, V>(changes: &[(K, Option<V>)]) -> (Vec<&K>, Vec<(&K, &V)>) {
     (deleted.collect(), changes.iter().filter_map(|(key, row)| Some((key, row.as_ref()?))).collect())
 }
 
+fn if_any(resources: &Resources) -> Option<Json<&Resources>> {
+    (!resources.is_empty()).then_some(Json(resources))
+}
+
 fn executors(statement: &mut Statement, changes: &Changes) {
     let activity = (statement.rows("executors", &changes.executors).key("id", |row| row.id))
         .column("disk_free_bytes", |row| row.disk_free_bytes.map(u64::cast_signed))
@@ -38,6 +43,7 @@ fn executors(statement: &mut Statement, changes: &Changes) {
         .column("heartbeat_at", |row| row.heartbeat_at)
         .column("last_busy_at", |row| row.last_busy_at)
         .column("running", |row| row.usage.running.cast_signed())
+        .column("used", |row| row.usage.used.as_ref().map(Json))
         .column("partitions", |row| row.usage.partitions.cast_signed())
         .column("bytes", |row| row.usage.bytes.cast_signed());
     if changes.is_only_activity {
@@ -49,12 +55,14 @@ fn executors(statement: &mut Statement, changes: &Changes) {
         .fixed("launched_by", |row| row.launched_by)
         .fixed("launcher_version", |row| row.launcher_version)
         .fixed("namespace", |row| &row.namespace)
+        .fixed("pool", |row| &row.pool)
         .fixed("registered_with", |row| row.registered_with)
         .fixed("created_at", |row| row.created_at)
         .column("name", |row| &row.name)
         .column("host", |row| &row.host)
         .column("state", |row| row.state)
         .column("slots", |row| row.slots.cast_signed())
+        .column("resources", |row| if_any(&row.resources))
         .column("data_url", |row| &row.data_url)
         .column("capabilities", |row| Json(&row.capabilities))
         .column("heartbeat_timeout_ms", |row| row.heartbeat_timeout.as_millis().cast_signed())
@@ -110,6 +118,7 @@ fn stages(statement: &mut Statement, changes: &Changes) -> sqlx::Result<()> {
             .fixed("dataset_id", |(row, _)| &row.definition.dataset)
             .fixed("items_from", |(row, _)| row.definition.items_from.map(u32::cast_signed))
             .column("definition_number", |(row, _)| row.definition.number.cast_signed())
+            .column("resources", |(row, _)| if_any(&row.definition.resources))
             .json_text("definition", |(_, definition)| definition);
         let rows = with_progress(rows, |(row, _)| &row.progress);
         if are_new { rows.insert() } else { rows.update() }
@@ -173,6 +182,8 @@ fn attempts(statement: &mut Statement, Changes { closed, opened, postponed, .. }
         .fixed("definition_number", |row| row.attempt.definition.cast_signed())
         .fixed("output", |row| row.output.as_ref().map(|(start, _)| start))
         .fixed("output_bytes", |row| row.output.as_ref().map(|(_, bytes)| bytes.cast_signed()))
+        .fixed("peak_memory_bytes", |row| row.peak_memory_bytes.map(u64::cast_signed))
+        .fixed("cpu_ms", |row| row.cpu_ms.map(u64::cast_signed))
         .insert();
     with_task(statement.rows("open_attempts", opened), |row| row.task)
         .now("started_at")
@@ -214,6 +225,7 @@ fn datasets(statement: &mut Statement, rows: &[DatasetRecord]) {
         .fixed("job_id", |row| row.job)
         .fixed("stage", |row| &row.stage)
         .fixed("is_intermediate", |row| row.is_intermediate)
+        .fixed("parts", |row| row.parts.map(u32::cast_signed))
         .fixed("created_at", |row| row.created_at)
         .column("total", |row| row.total.cast_signed())
         .column("is_open", |row| row.is_open)
@@ -223,6 +235,7 @@ fn datasets(statement: &mut Statement, rows: &[DatasetRecord]) {
         .column("released", |row| row.released.cast_signed())
         .column("stored", |row| row.stored.cast_signed())
         .column("bytes", |row| row.bytes.cast_signed())
+        .column("part_bytes", |row| row.part_bytes.cast_signed())
         .column("ttl", |row| row.ttl)
         .column("expires_at", |row| row.expires_at)
         .column("release_reason", |row| row.release_reason)
@@ -247,6 +260,7 @@ pub(super) fn copies(statement: &mut Statement, changes: &[(CopyKey, Option<Copy
         .column("version", |(_, copy)| copy.content.version)
         .column("bytes", |(_, copy)| copy.content.bytes.cast_signed())
         .column("sha256", |(_, copy)| copy.content.sha256)
+        .column("parts", |(_, copy)| copy.content.parts.map(Json))
         .upsert();
 }
 
@@ -282,6 +296,7 @@ pub(super) fn pieces(statement: &mut Statement, changes: &[(PartitionKey, Option
         .column("version", |(_, piece)| piece.content.version)
         .column("bytes", |(_, piece)| piece.content.bytes.cast_signed())
         .column("sha256", |(_, piece)| piece.content.sha256)
+        .column("parts", |(_, piece)| piece.content.parts.map(Json))
         .column("is_confirmed", |(_, piece)| piece.is_confirmed)
         .upsert();
 }

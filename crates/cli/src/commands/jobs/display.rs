@@ -1,6 +1,6 @@
 //! How jobs and stages are shown.
 
-use slackwater_model::{Job, Stage, words};
+use slackwater_model::{Duration, Job, JobUsage, Spread, Stage, StageUsage, words};
 
 use crate::{
     session::Show,
@@ -10,6 +10,12 @@ use crate::{
 fn goes(job: &Job) -> Option<String> {
     let gone = job.result_gone.as_deref().map(|reason| format!("gone ({})", words::gone(reason)));
     gone.or_else(|| job.retention.map(|retention| words::goes(&retention, table::now())))
+}
+
+fn needs(job: &Job) -> Option<String> {
+    let shaped =
+        job.stages.iter().filter_map(|stage| Some(format!("{}: {}", stage.name, stage.resources.as_ref()?)));
+    Some(Vec::from_iter(shaped).join("; ")).filter(|needs| !needs.is_empty())
 }
 
 impl Row for Job {
@@ -41,6 +47,7 @@ impl Show for Job {
             ("Missing", self.is_partial.then(|| words::what_is_missing(self))),
             ("Waiting", self.waiting.as_ref().map(|waiting| waiting.detail.clone())),
             (if self.result_gone.is_some() { "Result" } else { "Data goes" }, goes(self)),
+            ("Needs", needs(self)),
             ("Submitted", Some(when(self.created_at))),
             ("By", self.submitted_by.clone()),
             ("Priority", Some(self.priority).filter(|it| *it != 0).map(|it| it.to_string())),
@@ -93,5 +100,37 @@ impl Row for Stage {
                 or_dash(self.waiting.as_ref().map(|waiting| waiting.reason)),
             ])
             .collect()
+    }
+}
+
+impl Show for JobUsage {
+    fn text(&self) -> String {
+        if self.stages.is_empty() {
+            "No attempt has been measured yet.".to_owned()
+        } else {
+            table::of(&self.stages)
+        }
+    }
+}
+
+impl Row for StageUsage {
+    const COLUMNS: &[&str] = &[
+        "STAGE",
+        ">ATTEMPTS",
+        ">MEMORY MIN",
+        ">MEDIAN",
+        ">P95",
+        ">MAX",
+        ">CPU MIN",
+        ">MEDIAN",
+        ">P95",
+        ">MAX",
+    ];
+
+    fn cells(&self) -> Vec<String> {
+        let all = |Spread { min, median, p95, max }| [min, median, p95, max];
+        let cpu = all(self.cpu_ms).map(|millis| words::span(Duration::from_millis(millis)));
+        let memory = all(self.peak_memory_bytes).map(table::bytes);
+        [self.stage.clone(), self.attempts.to_string()].into_iter().chain(memory).chain(cpu).collect()
     }
 }

@@ -13,6 +13,7 @@ use super::ending::show_end;
 use crate::{
     failure::{Exit, note},
     job_ref::JobRef,
+    needs::Needs,
     run::environment::given_variable,
     session::Session,
     stage_files,
@@ -67,6 +68,8 @@ pub struct Retry {
     /// Send this file or folder. Together they take the place of all of the stage's files
     #[arg(long, value_name = "PATH", help_heading = CHANGES)]
     with: Vec<PathBuf>,
+    #[command(flatten, next_help_heading = CHANGES)]
+    needs: Needs,
     #[command(flatten)]
     skips: Skips,
 }
@@ -114,6 +117,7 @@ impl Retry {
         (changes.stage, changes.command) = (self.stage, unless_empty(&self.command));
         (changes.timeout, changes.max_attempts) = (self.timeout, self.attempts);
         (changes.max_running, changes.tolerate) = (self.jobs, self.tolerate);
+        changes.resources = self.needs.resources();
         changes.unset_env = unless_empty(&self.unset_env);
         changes.env = unless_empty(&self.env)
             .map(|env| env.iter().map(|it| given_variable(it)).collect())

@@ -3,6 +3,7 @@
 use std::{
     collections::HashMap,
     io::{self, Write},
+    path::PathBuf,
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -10,9 +11,12 @@ use bytes::Bytes;
 use futures_util::TryStreamExt;
 use serde_json::json;
 use slackwater_client::Client;
-use slackwater_model::{DatasetId, Job, JobId, JobState, Partition, Task, TaskState, limits, words};
+use slackwater_model::{DatasetId, Job, JobId, JobState, Partition, Stage, Task, TaskState, limits, words};
 
-use super::ending::{partial, require_success};
+use super::{
+    ending::{partial, require_success},
+    folder::Folder,
+};
 use crate::{
     commands::{datasets, tasks::tasks_from},
     failure::{Exit, is_closed_pipe, note},
@@ -38,6 +42,12 @@ pub struct Options {
     /// Write what there is, even of a job that has failed or still runs
     #[arg(long, conflicts_with = "release")]
     partial: bool,
+    /// Write each task's files to DIR/INDEX/, and its standard output, if it has any, to DIR/INDEX.out
+    #[arg(long, value_name = "DIR")]
+    to: Option<PathBuf>,
+    /// Put all tasks' files into DIR itself. Two of one name are an error
+    #[arg(long, requires = "to")]
+    flat: bool,
 }
 
 impl Options {
@@ -61,7 +71,14 @@ impl Options {
         let position = position.ok_or_else(missing)?;
         let (stage, as_lines) = (&job.stages[position], session.is_json && !self.release);
         let has_succeeded = job.state == JobState::Succeeded;
-        if self.partial || as_lines || (self.stage.is_some() && stage.is_partial && has_succeeded) {
+        if self.to.is_none() {
+            self.note_files(client, stage).await?;
+        }
+        if self.partial
+            || as_lines
+            || self.to.is_some()
+            || (self.stage.is_some() && stage.is_partial && has_succeeded)
+        {
             if !(has_succeeded || self.partial) {
                 // The server words the refusal best.
                 drop(client.api().read_job_result(id).stage(self.stage.as_deref()).stream().await?);
@@ -69,12 +86,18 @@ impl Options {
             let dataset = stage.dataset.as_ref().ok_or_else(missing)?;
             let reader =
                 Items { client, job: &job, position, dataset, as_lines, takes_any_part: self.partial };
-            let written = reader.write().await?;
+            let written = match &self.to {
+                Some(path) => Folder { client, dataset, path, is_flat: self.flat }.write().await?,
+                None => reader.write().await?,
+            };
             let expected = if has_succeeded { stage.tasks.succeeded } else { stage.tasks.total };
             if written < expected || stage.is_open {
                 let (written, total) = (words::number(written), words::count(stage.tasks.total, "task"));
                 return Err(Exit::Partial
                     .with(format!("The result is partial: it has the output of {written} of {total}.")));
+            }
+            if self.release {
+                client.release_job_data(id).await?;
             }
         } else if self.stage.is_some() {
             datasets::read(client, stage.dataset.as_ref().ok_or_else(missing)?, None).await?;
@@ -82,6 +105,21 @@ impl Options {
             write_result(session, id, self.release).await?;
         }
         if stage.is_partial { Err(partial(&job)) } else { Ok(()) }
+    }
+
+    /// Standard output has no place for files, so they must not be released unread.
+    async fn note_files(&self, client: &Client, stage: &Stage) -> anyhow::Result<()> {
+        let Some(id) = &stage.dataset else { return Ok(()) };
+        let has_files = client.dataset(id).await.is_ok_and(|it| it.part_bytes > 0 && it.parts.is_none());
+        let hint = format!("stage {} has written files, which `--to DIR` downloads", stage.name);
+        match has_files {
+            true if self.release => {
+                return Err(Exit::Invalid.with(format!("Nothing was released, since {hint}.")));
+            }
+            true => note(hint),
+            false => {}
+        }
+        Ok(())
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use serde_json::json;
-use slackwater_model::{Job, JobSpec, LauncherSpec};
+use slackwater_model::{Job, JobSpec, LauncherSpec, PoolSettings};
 
 use super::ending::{end_of, require_whole_success};
 use crate::{answer::Answer, failure::Exit, files::JobFile, session::Session, stage_files};
@@ -76,8 +76,6 @@ impl Options {
 /// Where it means the same to the tasks, and the group has none of its own. The submission says why a group is not there.
 async fn own_path(session: &Session, group: &str) -> Option<String> {
     let path = std::env::var("PATH").ok().filter(|_| session.is_server_local)?;
-    let LauncherSpec::Local { env, .. } = session.client.group(group).await.ok()?.effective.launcher else {
-        return None;
-    };
-    env.is_none_or(|env| !env.contains_key("PATH")).then_some(path)
+    let has_none = |pool: &PoolSettings| matches!(&pool.launcher, LauncherSpec::Local { env, .. } if env.iter().all(|env| !env.contains_key("PATH")));
+    session.client.group(group).await.ok()?.effective.all_pools().iter().all(has_none).then_some(path)
 }

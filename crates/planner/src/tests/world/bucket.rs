@@ -47,7 +47,7 @@ impl World {
         }
         let index = index % total;
         let object = self.write(|ledger, _| ledger.begin_upload(&id, index)).ok()?.id;
-        let content = Content { version: None, bytes: 7, sha256: Some(checksum((&id, index))) };
+        let content = Content { version: None, bytes: 7, sha256: Some(checksum((&id, index))), parts: None };
         self.bucket.insert(object, [(index, content)].into());
         is_finished.then(|| self.write(|ledger, _| ledger.finish_upload(object, content).ok()))?
     }

@@ -179,7 +179,7 @@ impl Tables {
                 let row =
                     input.stage.and_then(|stage| self.tasks.get(&TaskKey { stage, index: *index, ..task }));
                 let is_given_up = matches!(row, Some(TaskRecord::Failed { .. } | TaskRecord::Skipped { .. }));
-                is_given_up && input.mode == InputMode::All && self.may_be_partial(task.job)
+                is_given_up && input.mode != InputMode::Each && self.may_be_partial(task.job)
             };
             indexes.filter(move |index| !is_left_out(index)).map(|index| (input.dataset.clone(), index))
         });
