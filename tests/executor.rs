@@ -63,7 +63,7 @@ async fn a_task_gets_its_own_environment_and_no_credentials() {
         .filter_map(|line| Some(line.strip_prefix("SLACKWATER_")?.split_once('=')?.0))
         .collect();
     ours.sort_unstable();
-    assert_eq!(ours, ["ATTEMPT", "INDEX", "INPUTS", "JOB", "STAGE"]);
+    assert_eq!(ours, ["ATTEMPT", "INDEX", "INPUTS", "JOB", "OUTPUTS", "STAGE"]);
     assert!(environment.contains("OF_GROUP=1\n") && environment.contains("OF_BOTH=stage\n"));
     assert!(!environment.contains("CLOUD_SECRET") && !environment.contains(ADMIN_TOKEN));
 }

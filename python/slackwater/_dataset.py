@@ -93,7 +93,9 @@ class Dataset(Generic[T]):
         finally:
             result.release()
 
-    def group_by(self, key: Callable[[Any], K], *, flatten: bool = False, parts: int | None = None) -> Groups[K, list[Any]]:
+    def group_by(
+        self, key: Callable[[Any], K], *, flatten: bool = False, parts: int | None = None
+    ) -> Groups[K, list[Any]]:
         """Brings the values together that have the same `key(value)`, and returns once that is done.
 
         Args:
@@ -102,12 +104,16 @@ class Dataset(Generic[T]):
             parts: Into how many tasks the groups are divided. Each must fit the memory of a worker.
         """
         self._check_usable()
+        if parts is not None and parts < 1:
+            raise ValueError("parts must be at least 1")
         if len(self) == 0:
             return Groups(self._pool.dataset(list, []))
         session = self._session
         parts = min(len(self), PARTS_PER_SLOT * session.slots, MOST_DEFAULT_PARTS) if parts is None else parts
         parcel = session.parcels.of_function(key, is_for_many=True)
-        split = session.stage({"split": parcel.text, "flatten": flatten, "parts": parts}, {"dataset": self.id, "mode": "each"})
+        split = session.stage(
+            {"split": parcel.text, "flatten": flatten, "parts": parts}, {"dataset": self.id, "mode": "each"}
+        )
         gather = session.stage({"gather": True}, {"stage": "split", "mode": "part"})
         job = session.start_job("stop", split | {"name": "split", "parts": parts}, gather)
         return Groups(_complete(self._pool, job, lambda: [parcel]))

@@ -77,7 +77,15 @@ class Executor(concurrent.futures.Executor):
             if value is not None and not least <= value <= most:
                 raise ValueError(f"{name} must be from {least} to {most}")
         settings = Settings(
-            max_workers, initializer, tuple(initargs), int(retries), timeout, progress, command, lease, dict(resources or {})
+            max_workers,
+            initializer,
+            tuple(initargs),
+            int(retries),
+            timeout,
+            progress,
+            command,
+            lease,
+            dict(resources or {}),
         )
         self._session = Session(url, token, group, settings)
         calls = self._calls = Calls(self._session)

@@ -76,7 +76,10 @@ class Job:
         return (CallTimeout if cause.startswith("timed out") else WorkerError)(message)
 
     def warn_if_stuck(self, job: dict[str, Any]) -> None:
-        stage = next((stage for stage in job["stages"] if stage["tasks"]["queued"] or stage["tasks"]["running"]), job["stages"][-1])
+        stage = next(
+            (stage for stage in job["stages"] if stage["tasks"]["queued"] or stage["tasks"]["running"]),
+            job["stages"][-1],
+        )
         detail = (stage.get("waiting") or {}).get("detail")
         if (
             detail

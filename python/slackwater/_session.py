@@ -71,7 +71,9 @@ class Session:
         self._initializer = settings.initializer and self.parcels.of_function(
             (settings.initializer, settings.initargs), is_for_many=True
         )
-        is_here = self.connection.is_local and all(pool["launcher"]["kind"] == "local" for pool in _pools(group))
+        is_here = self.connection.is_local and all(
+            pool["launcher"]["kind"] == "local" for pool in _pools(group)
+        )
         is_own_python = is_here and not settings.command
         self._stage: dict[str, Any] = {
             "name": _jobs.STAGE,
@@ -103,7 +105,9 @@ class Session:
         group = group or self.connection.json("GET", f"/groups/{self._group}")
         allocations = (pool["dynamic_allocation"] for pool in _pools(group))
         slots = self.connection.json("GET", f"/groups/{self._group}/status")["slots"]
-        most = max(allocation["max_parallelism"] if allocation["enabled"] else 0 for allocation in allocations)
+        most = max(
+            allocation["max_parallelism"] if allocation["enabled"] else 0 for allocation in allocations
+        )
         self.slots: int = self.settings.max_workers or max(most, slots["active"], 1)
 
     def stage(self, payload: Mapping[str, object], source: object = None) -> dict[str, Any]:

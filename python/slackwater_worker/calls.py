@@ -99,7 +99,9 @@ class Worker:
         values = (self._unpack(Path(path).read_bytes()) for path in task["inputs"])
         if "split" in settings:
             records = next(values) if settings["flatten"] else values
-            return groups.split(records, self._function(settings["split"]), settings["parts"], task["outputs"])
+            return groups.split(
+                records, self._function(settings["split"]), settings["parts"], task["outputs"]
+            )
         if "reduce" in settings:
             return functools.reduce(self._function(settings["reduce"]), values)
         if "map" in settings:

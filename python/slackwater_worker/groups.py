@@ -31,14 +31,17 @@ def _spelling(key: object) -> object:
         return str(key)
     if getattr(key, "shape", None) == () and hasattr(key, "item"):
         return _spelling(key.item())
-    raise TypeError(f"a key must be a string, bytes, a number, a date, None or a tuple of those, not {type(key).__name__}")
+    raise TypeError(
+        f"a key must be a string, bytes, a number, a date, None or a tuple of those, not {type(key).__name__}"
+    )
 
 
 def split(records: Iterable[Any], key: Callable[[Any], Any], parts: int, folder: str) -> None:
     groups: dict[Any, list[Any]] = {}
     for record in records:
         groups.setdefault(key(record), []).append(record)
-    by_part: dict[int, dict[Any, list[Any]]] = {}
+    # A task that answers without having written any part is taken for a mistake.
+    by_part: dict[int, dict[Any, list[Any]]] = {0: {}}
     for own, members in groups.items():
         by_part.setdefault(zlib.crc32(repr(_spelling(own)).encode()) % parts, {})[own] = members
     for part, share in by_part.items():

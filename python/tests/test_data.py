@@ -92,7 +92,10 @@ def test_group_by_brings_equal_keys_together_across_workers(pool):
     expected = {key: [number for number in range(12) for _ in range(keys.count(key))] for key in keys}
     assert dict(groups.map(lambda key, rows: [number for _, number in rows])) == expected
     assert sum(1 for _ in groups) == len(expected)
-    assert dict(pool.dataset(abs, range(7)).group_by(lambda number: number % 2)) == {0: [0, 2, 4, 6], 1: [1, 3, 5]}
+    assert dict(pool.dataset(abs, range(7)).group_by(lambda number: number % 2)) == {
+        0: [0, 2, 4, 6],
+        1: [1, 3, 5],
+    }
     assert list(pool.dataset(abs, []).group_by(abs)) == []
 
 
@@ -110,6 +113,6 @@ def test_calls_get_the_resources_that_they_ask_for():
             pool.submit(lambda: (b"x" * (400 << 20), time.sleep(60))).result()
     with (
         slackwater.Executor(resources={"gpu": 1}) as pool,
-        pytest.raises(slackwater.ServerError, match="needs 1 gpu"),
+        pytest.raises(slackwater.BrokenPool, match="needs 1 gpu"),
     ):
         pool.submit(abs, 1).result()

@@ -64,6 +64,7 @@ test("filled pages are accessible and fit", async ({ page, server, refusals }) =
     "job-succeeded": `/jobs/${finished.id}`,
     attempt: `/attempts/${attempt.id}`,
     dataset: result,
+    partition: `${result}/partitions/0/parts`,
     "dataset-reported": "/datasets/shuffle-42",
     "dataset-corrupted": "/datasets/shuffle-41",
     "form-new-group": "/new/group",

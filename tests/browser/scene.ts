@@ -28,13 +28,19 @@ export async function fill(server) {
   await server.call("PUT", "/groups/gpu", {
     launcher: { kind: "local", command: ["/opt/gpu/executor"] },
     dynamic_allocation: { enabled: true, max_parallelism: 2 },
+    pools: { large: { launcher: { kind: "local" }, resources: { gpu: 2, memory: "64GiB" } } },
   });
   await server.call("PUT", "/groups/engine", { launcher: { kind: "external" }, paused: true, data: { completion_timeout: "1h" } });
   await server.call("POST", "/jobs", { group: "gpu", name: HOSTILE, stages: [{ name: "train", command: ["true"], items: [HOSTILE] }] });
 
   const finished = await ended(server, {
     group: "etl", name: "thumbnails",
-    stages: [{ name: "resize", count: 36, command: shell("sleep 0.4; head -c 200000 /dev/zero") }],
+    stages: [
+      {
+        name: "resize", count: 36, env: { FILE: HOSTILE }, resources: { memory: "64MiB" },
+        command: shell(`sleep 0.4; head -c 200000 /dev/zero; echo > "$SLACKWATER_OUTPUTS/$FILE"`),
+      },
+    ],
   });
   const failed = await ended(server, {
     group: "etl", name: "import orders", on_failure: "continue",

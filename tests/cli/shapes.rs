@@ -20,6 +20,10 @@ async fn run_asks_for_resources_and_the_group_shows_its_pools() {
     assert_eq!(app.cli("job usage n --json").await.json()["stages"][0]["attempts"], 1);
     assert!(app.cli("job usage n").await.ok().contains("MEMORY MIN"));
     assert!(app.cli("group status g").await.ok().lines().any(|line| line.starts_with("big ")));
+
+    let run = "run -g g --name m --resource gpu=1 -- sh -c '[ -z \"$CUDA_VISIBLE_DEVICES\" ]' <<<a";
+    app.cli(run).await.fails(1, "exited with code 1");
+    app.cli("job retry m --resource gpu=0 --wait").await.ok();
 }
 
 #[tokio::test]
@@ -51,4 +55,5 @@ async fn a_result_with_files_is_downloaded_as_a_folder_and_not_released_without_
     app.reaches(&dataset, "released").await;
     submit("own", "echo $SLACKWATER_INDEX > $SLACKWATER_INDEX.png").await;
     assert_eq!(app.sh("slackwater job result own --to flat --flat && cat flat/*.png").await.ok(), "0\n1");
+    assert_eq!(app.sh("slackwater job result own --to out && wc -c < out/1.out").await.ok(), "0");
 }

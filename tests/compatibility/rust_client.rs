@@ -86,6 +86,10 @@ fn a_field_that_is_left_unset_is_not_sent() {
         sends_no_more_than::<Registration>(json!({ "group": "g", "slots": 1 })),
         sends_no_more_than::<FailedOutput>(json!({ "base64": "", "bytes": 0 })),
         sends_no_more_than::<JobPatch>(json!({})),
+        sends_no_more_than::<PartLayout>(
+            json!({ "output_bytes": 0, "output_digest": 0, "count": 1, "names_bytes": 0 }),
+        ),
+        sends_no_more_than::<Resources>(json!({})),
         sends_no_more_than::<RetryChanges>(json!({})),
         sends_no_more_than::<StageFiles>(json!({ "dataset": "d" })),
         sends_no_more_than::<StageSpec>(json!({ "name": "s" })),

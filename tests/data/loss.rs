@@ -31,32 +31,35 @@ async fn kill_9_in_the_last_of_three_stages_reruns_only_what_was_lost_and_is_sti
     let job = app.submit(json!({ "stages": stages })).await;
     first.arrivals(3).await;
     first.open();
-    // Tasks 0 to 2 of the last stage are done, 3 to 5 run, and the rest wait.
+    // The first items are through, three are in the last stage, and the rest wait.
     last.arrivals(3).await;
-    assert_eq!(app.reaches(&app.dataset_of(&job, 0).await, "released").await["release_reason"], "consumed");
+    let mut tasks = Vec::new();
+    for stage in ["a", "b", "c"] {
+        tasks.push(app.list(&format!("{job}/tasks?stage={stage}")).await);
+    }
+    let victim = &tasks[2][0]["attempts"][0]["executor"];
+    let mut expected = [0; 3].map(|_| BTreeSet::new());
+    for index in 0..12 {
+        let (mut is_needed, mut was_read) = (true, false);
+        for stage in (0..3).rev() {
+            let task = &tasks[stage][index];
+            let has_succeeded = task["state"] == "succeeded";
+            let is_gone = task["attempts"][0]["executor"] == *victim || (has_succeeded && was_read);
+            expected[stage].extend((is_needed && is_gone).then_some(index as u64));
+            (is_needed, was_read) = (is_needed && (is_gone || task["state"] == "queued"), has_succeeded);
+        }
+    }
+    assert!(expected.iter().all(|again| again.contains(&0)), "{tasks:?}");
 
-    let last_tasks = app.list(&format!("{job}/tasks?stage=c")).await;
-    let middle = app.list(&format!("{}/partitions", app.dataset_of(&job, 1).await)).await;
-    let victim = middle[11]["executors"][0].clone();
-    let ran_on_victim = |index: &u64| last_tasks[*index as usize]["attempts"][0]["executor"] == victim;
-    let last_again: BTreeSet<_> = (0..6).filter(ran_on_victim).collect();
-    let is_needed = |index: &u64| *index >= 6 || last_again.contains(index);
-    let earlier_again: BTreeSet<_> =
-        (0..12).filter(|index| middle[*index as usize]["executors"][0] == victim).filter(is_needed).collect();
-
-    let victim = format!("/executors/{}", text(&victim));
+    let victim = format!("/executors/{}", text(victim));
     kill(app.pid_of(&victim).await, Signal::SIGKILL);
     app.reaches(&victim, "gone").await;
-    assert_eq!(app.read(&app.dataset_of(&job, 0).await).await["state"], "filling");
     last.open();
 
     assert_eq!(app.result(&job).await, (0..12).map(|index| format!("{index}abc\n")).collect::<String>());
-    let again = [
-        run_again(&app, &job, "a").await,
-        run_again(&app, &job, "b").await,
-        run_again(&app, &job, "c").await,
-    ];
-    assert_eq!(again, [earlier_again.clone(), earlier_again, last_again]);
+    for (stage, expected) in ["a", "b", "c"].into_iter().zip(expected) {
+        assert_eq!(run_again(&app, &job, stage).await, expected, "{stage}");
+    }
     until("only the result is left", async || app.partition_files().len() == 12).await;
 }
 

@@ -26,7 +26,7 @@ async fn a_dataset_lists_its_partitions_and_serves_them_with_ranges() {
         (partitions.len(), &partitions[0]),
         (
             3,
-            &json!({ "index": 0, "bytes": 3, "sha256": sha256, "executors": [holder], "release_pending": false, "stored": false })
+            &json!({ "index": 0, "bytes": 3, "sha256": sha256, "executors": [holder], "release_pending": false, "stored": false, "parts": 0 })
         )
     );
 

@@ -84,7 +84,13 @@ async fn a_retry_is_refused_when_an_input_is_gone() {
 #[tokio::test]
 async fn a_retry_does_not_consume_a_dataset_that_another_job_is_reading() {
     let app = TestApp::with_executors(1, 2).await;
-    let (job, gate) = (failed_job(&app).await, Gate::new(&app, "gate"));
+    let stages = json!([
+        { "name": "a", "command": ["echo", "{index}"], "count": 3 },
+        { "name": "b", "command": ["cat", app.path("mended")], "max_attempts": 1, "inputs": [{ "stage": "a" }] },
+    ]);
+    let (job, gate) = (app.submit(json!({ "stages": stages })).await, Gate::new(&app, "gate"));
+    app.ends(&job, "failed").await;
+    std::fs::write(app.path("mended"), "").unwrap();
     let dataset = app.read(&job).await["stages"][0]["dataset"].take();
     let stage = json!({ "name": "s", "command": gate.command("cat"), "inputs": [{ "dataset": dataset, "mode": "each" }] });
     let reader = app.submit(json!({ "max_running": 1, "stages": [stage] })).await;

@@ -73,6 +73,7 @@ async fn what_cannot_be_a_part_fails_its_task_with_the_cause_and_reaches_no_othe
         ("cd ..; rmdir $OLDPWD; ln -s /etc $OLDPWD", json!({}), "is a link"),
         ("touch left; exit 3", json!({}), "exited with code 3"),
         ("touch 2", numbered.clone(), "is not named by the number of a part, from 0 to 1"),
+        ("echo line", numbered.clone(), "it printed output, but wrote no part"),
         ("touch 1 01", numbered, r#""1" in $SLACKWATER_OUTPUTS has the same number as "01""#),
         ("touch 0", json!({ "parts": 2, "partition_by": 1 }), "its stage's parts come from `partition_by`"),
     ] {

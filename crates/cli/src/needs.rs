@@ -1,6 +1,6 @@
 //! The flags that say what each task needs.
 
-use slackwater_model::Resources;
+use slackwater_model::{ResourceChanges, Resources};
 
 #[derive(clap::Args)]
 pub struct Needs {
@@ -23,11 +23,16 @@ fn named_amount(text: &str) -> Result<(String, u64), String> {
 }
 
 impl Needs {
-    pub fn resources(&self) -> Option<Resources> {
+    pub fn changes(&self) -> Option<ResourceChanges> {
         let own = [(Resources::SLOTS, self.slots), (Resources::MEMORY, self.memory)];
         let own = own.into_iter().filter_map(|(name, amount)| Some((name, amount?)));
         let all = self.others.iter().map(|(name, amount)| (name.as_str(), *amount)).chain(own);
-        Some(all.fold(Resources::new(), |all, (name, amount)| all.with(name, amount)))
-            .filter(|all| !all.is_empty())
+        all.fold(None, |all: Option<ResourceChanges>, (name, amount)| {
+            Some(all.unwrap_or_default().with(name, amount))
+        })
+    }
+
+    pub fn resources(&self) -> Option<Resources> {
+        Some(self.changes()?.applied_to(Resources::new())).filter(|all| !all.is_empty())
     }
 }

@@ -84,6 +84,12 @@ impl Folder {
         let (files, names) = match count {
             None if names.is_empty() => return Ok(None),
             None => (names.iter().cloned().map(Some).collect(), names),
+            // No reader of parts would see that output, so the job would succeed without it.
+            Some(_) if names.is_empty() && writer.so_far().1 > 0 => {
+                return Err(Failure::Command(format!(
+                    "it printed output, but wrote no part to ${VARIABLE}; `partition_by` divides what is printed"
+                )));
+            }
             Some(count) => (by_number(names, count)?, Vec::new()),
         };
         let (output, root) = (writer.digest_so_far(), self.path.clone());

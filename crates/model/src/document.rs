@@ -199,7 +199,7 @@ impl Walk<'_> {
             return Err(format!("must name at most {} resources", limits::RESOURCES));
         }
         fields.retain(|name, value| {
-            let amount = if value.is_null() { Ok(0) } else { Resources::read_amount(name, value) };
+            let amount = Resources::read_amount(name, value);
             amount.map_err(|rule| self.faults.add(Path::Field(path, name).spell(), rule)).is_ok()
         });
         Ok(())

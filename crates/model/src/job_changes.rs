@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 use utoipa::ToSchema;
 
-use crate::{Document, Faults, Lifetime, Resources, StageFiles, Tolerance, limits};
+use crate::{Document, Faults, Lifetime, ResourceChanges, Resources, StageFiles, Tolerance, limits};
 
 /// What a retry changes for the tasks that are left. What is left out stays as it is.
 #[skip_serializing_none]
@@ -41,8 +41,9 @@ pub struct RetryChanges {
     pub reopen: Option<bool>,
     /// Of the whole job; 0 for any number.
     pub max_running: Option<u32>,
-    /// In place of the amounts that the stage has under these names.
-    pub resources: Option<Resources>,
+    /// In place of the amounts that the stage has under these names. One of 0, or null, takes its name out.
+    #[schema(value_type = Option<Resources>)]
+    pub resources: Option<ResourceChanges>,
 }
 
 impl Document for RetryChanges {

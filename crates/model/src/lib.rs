@@ -68,7 +68,7 @@ pub use page::*;
 pub use parts::*;
 pub use problem::*;
 pub use protocol::*;
-pub use resources::Resources;
+pub use resources::{ResourceChanges, Resources};
 pub use store::*;
 pub use time::*;
 pub use token::*;

@@ -91,6 +91,7 @@ impl Resources {
 
     pub(crate) fn read_amount(name: &str, value: &Value) -> Result<u64, String> {
         match value {
+            Value::Null => Ok(0),
             Value::String(text) => Self::parse_amount(name, text),
             other => Self::parse_amount(name, &other.as_f64().unwrap_or(-1.0).to_string()),
         }
@@ -128,18 +129,54 @@ impl TryFrom<BTreeMap<String, Value>> for Resources {
     type Error = String;
 
     fn try_from(given: BTreeMap<String, Value>) -> Result<Self, String> {
-        given.iter().filter(|(_, value)| !value.is_null()).try_fold(Self::new(), |all, (name, value)| {
+        Ok(ResourceChanges::try_from(given)?.applied_to(Self::new()))
+    }
+}
+
+/// New amounts by name. One of 0, or null, takes its name out.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(try_from = "BTreeMap<String, Value>")]
+pub struct ResourceChanges(BTreeMap<String, u64>);
+
+impl ResourceChanges {
+    pub fn with(mut self, name: &str, amount: u64) -> Self {
+        self.0.insert(name.to_owned(), amount);
+        self
+    }
+
+    pub fn applied_to(&self, old: Resources) -> Resources {
+        self.0.iter().fold(old, |all, (name, amount)| all.with(name, *amount))
+    }
+}
+
+impl TryFrom<BTreeMap<String, Value>> for ResourceChanges {
+    type Error = String;
+
+    fn try_from(given: BTreeMap<String, Value>) -> Result<Self, String> {
+        given.iter().try_fold(Self::default(), |all, (name, value)| {
             let fault = |rule| format!("{} {rule}", text::clean_head(name, limits::NAME_BYTES));
-            Ok(all.with(name, Self::read_amount(name, value).map_err(fault)?))
+            Ok(all.with(name, Resources::read_amount(name, value).map_err(fault)?))
         })
+    }
+}
+
+impl Serialize for ResourceChanges {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(name, amount)| (name, written(name, *amount))))
+    }
+}
+
+fn written(name: &str, amount: u64) -> Value {
+    match name {
+        _ if amount == 0 => Value::Null,
+        Resources::MEMORY => json!(Resources::spell(name, amount)),
+        _ => json!(amount),
     }
 }
 
 impl Serialize for Resources {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.iter().map(|(name, amount)| {
-            (name, if name == Self::MEMORY { json!(Self::spell(name, amount)) } else { json!(amount) })
-        }))
+        serializer.collect_map(self.iter().map(|(name, amount)| (name, written(name, amount))))
     }
 }
 

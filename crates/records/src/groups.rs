@@ -126,6 +126,8 @@ pub struct PoolMemory {
     pub must_fit_maximum: bool,
     /// Like the group's own. It is the `version` of the group at the pool's last change, so none is used twice.
     pub launcher_version: i64,
+    /// What the last executor that it launched had, in bytes.
+    pub seen_memory: Option<u64>,
     // The rest is what the last round found, for readers.
     /// It wants more slots, and only waits for the policy's timer.
     pub is_launch_timed: bool,

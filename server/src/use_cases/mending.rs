@@ -160,11 +160,7 @@ fn changed(old: &StageDefinition, changes: RetryChanges) -> StageDefinition {
     let mut new = old.clone();
     changes.unset_env.iter().flatten().for_each(|name| _ = new.env.remove(name));
     new.env.extend(changes.env.into_iter().flatten());
-    changes
-        .resources
-        .iter()
-        .flat_map(|all| all.iter())
-        .for_each(|(name, amount)| new.resources.set(name, amount));
+    new.resources = changes.resources.unwrap_or_default().applied_to(new.resources);
     StageDefinition {
         command: changes.command.or(new.command),
         timeout: changes.timeout.map_or(new.timeout, |timeout| timeout.duration()),

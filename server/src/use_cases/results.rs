@@ -66,7 +66,7 @@ fn result_of(job: &Job, stage: Option<&str>, takes_any_part: bool) -> Result<Dat
             ("job_running", format!("Job {id} is still running. GET /jobs/{id}?wait=30s waits for it."))
         }
         _ => {
-            let why = job.error.as_deref().unwrap_or("it was cancelled");
+            let why = job.error.as_deref().unwrap_or("it was cancelled.");
             ("job_not_succeeded", format!("Job {id} has no whole result: {why}"))
         }
     };

@@ -90,7 +90,7 @@ async fn changes(client: &Client, options: &Options, job: &Job) -> anyhow::Resul
     let mut changes = options.skips.changes();
     (changes.timeout, changes.max_attempts) = (options.timeout.map(Lifetime::For), options.attempts);
     (changes.max_running, changes.tolerate) = (options.jobs, options.tolerate);
-    changes.resources = options.needs.resources();
+    changes.resources = options.needs.changes();
     changes.env = unless_empty(&options.env)
         .map(|env| env.iter().map(|it| given_variable(it)).collect())
         .transpose()?;

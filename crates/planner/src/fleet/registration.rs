@@ -53,6 +53,7 @@ impl Fleet {
         if launched.is_some() && !group.is_outdated(record) {
             let memory = group.pool_memory(group.pool_of(record));
             memory.ended_launch_failure = memory.launch_failure.take().or(memory.ended_launch_failure.take());
+            memory.seen_memory = Some(record.resources.memory());
         }
         let message = format!(
             "{} registered with {}.",

@@ -27,6 +27,10 @@ impl Group {
         self.record.memory.pool(&self.pools[pool].name).is_some_and(|memory| memory.launch_failure.is_some())
     }
 
+    pub fn seen_memory(&self, pool: usize) -> Option<u64> {
+        self.record.memory.pool(&self.pools[pool].name)?.seen_memory
+    }
+
     /// Whether the keeper can count on getting executors of it.
     pub fn is_working(&self, pool: usize) -> bool {
         self.pools[pool].dynamic_allocation.enabled && !self.launches_fail(pool)
@@ -60,6 +64,7 @@ impl Group {
                 _ if is_outdating => memory.launcher_version = record.version,
                 _ => {}
             }
+            memory.seen_memory.take_if(|_| is_outdating);
             // Any of these may be the cure for launches that fail.
             if is_outdating || after.boot_timeout > before.boot_timeout {
                 (memory.launch_failure, memory.ended_launch_failure) = (None, None);

@@ -37,6 +37,7 @@ impl Ledger {
                 self.jobs.lose_ahead_on(id);
                 self.lose_copies(self.catalog.copies_on(id), &why);
                 self.wake_tasks_awaiting(id);
+                self.fail_what_only_fitted(id);
             }
             Fact::InventoryReceived(id) => self.wake_tasks_awaiting(id),
             Fact::DataChecked(id) => {

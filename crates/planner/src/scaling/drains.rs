@@ -12,7 +12,7 @@ const REPLACED_AT_ONCE_DIVISOR: usize = 4;
 /// Time for a trial, and it keeps a bad machine from being launched on in a tight loop.
 const REPLACED_AFTER_SET_ASIDE: Duration = Duration::from_mins(1);
 
-const OUTDATED: &str = "the launcher or the slots per executor were changed";
+const OUTDATED: &str = "its launcher, slots or resources were changed";
 
 impl Round<'_> {
     pub(super) fn advance_drains(&mut self) {

@@ -95,6 +95,7 @@ fn a_stream_of_small_tasks_never_starves_a_large_one() {
             world.submit(job(if are_own_jobs { 8 } else { 100_000 }, shape(small)));
             world.fill();
             let id = world.try_submit(job(2, shape(large))).unwrap();
+            world.fill();
             // One task ends at a time, so no executor is ever empty unless room is kept.
             let ends = (0..40).any(|_| {
                 for executor in world.alive() {
@@ -166,6 +167,37 @@ fn a_stage_that_cannot_fit_is_refused_or_fails_once_that_is_known() {
     let orphan = world.try_submit(job(1, json!({ "gpu": 1 }))).unwrap();
     world.write(|ledger, _| ledger.replace_spec(GroupSpec::read(group(0)).unwrap(), "test")).unwrap();
     assert_eq!(world.state(orphan), JobState::Failed);
+}
+
+#[test]
+fn when_a_busy_pool_is_removed_its_running_tasks_finish_and_a_job_with_more_fails() {
+    let mut world = with_pools(pools());
+    let short = world.try_submit(job(1, json!({ "gpu": 1 }))).unwrap();
+    let long = world.try_submit(job(50, json!({ "gpu": 1 }))).unwrap();
+    world.fill();
+    world.write(|ledger, _| ledger.replace_spec(GroupSpec::read(group(0)).unwrap(), "test")).unwrap();
+    world.progress_until("both have ended", |world| {
+        ![short, long].map(|id| world.state(id)).contains(&JobState::Running)
+    });
+    assert_eq!(world.state(short), JobState::Succeeded);
+    let error = world.tables.jobs[&long].error.as_deref();
+    assert_eq!(error, Some("stage s needs 1 gpu, and no executor of group g has any"));
+}
+
+#[test]
+fn a_pool_that_has_shown_too_little_memory_is_not_launched_again_to_find_out() {
+    let mut world = with_pools(pools());
+    let id = world.try_submit(job(200, json!({ "memory": "40GiB" }))).unwrap();
+    world.fill();
+    let launches = world.launches()["default"];
+    for _ in 0..4 {
+        world.pass(Duration::from_secs(20));
+        world.fill();
+    }
+    assert!(world.tables.executors.values().all(|it| it.pool.is_some() || it.gone_at.is_some()));
+    world.progress_until("the job has ended", |world| world.state(id) == JobState::Succeeded);
+    assert_eq!(launches, 1);
+    assert_eq!(world.tables.executors.values().filter(|it| it.pool.is_none()).count(), 1);
 }
 
 #[test]

@@ -67,10 +67,12 @@ impl View<'_> {
             }
             let mut fitting = kinds.0.iter().enumerate().filter(|(_, kind)| kind.can_hold(need));
             let home = kinds.home_of(need);
-            // Those before its home fail to launch, and go on trying.
-            for (pool, kind) in
-                fitting.clone().filter(|(pool, it)| it.is_enabled && home.is_none_or(|home| *pool <= home))
-            {
+            // Those before its home whose launches fail go on trying.
+            let is_asked = |(pool, kind): &(usize, &Kind)| {
+                kind.is_enabled
+                    && home.is_none_or(|home| *pool == home || (*pool < home && kind.launches_fail))
+            };
+            for (pool, kind) in fitting.clone().filter(is_asked) {
                 let mut unused = machines.clone();
                 let machines = if Some(pool) == home { &mut machines } else { &mut unused };
                 demands[pool].packing.beyond_help +=

@@ -234,7 +234,7 @@ impl View<'_> {
             if tries.failed_on.is_empty() {
                 return None;
             }
-            let is_large_enough = |id| need.is_empty() || self.whole_supply(&self.fleet[id]).can_hold(need);
+            let is_large_enough = |id| need.is_empty() || self.could_hold(&self.fleet[id], need);
             let has_peer = offers
                 .trusted
                 .iter()

@@ -70,6 +70,8 @@ pub(super) struct Kind {
     supply: Supply,
     /// One has registered. Otherwise this is only what the pool declares.
     pub is_known: bool,
+    /// That of one which has left. The next may be on another machine, so nothing is refused for this.
+    seen_memory: Option<u64>,
     pub is_enabled: bool,
     pub launches_fail: bool,
 }
@@ -95,7 +97,10 @@ pub(super) struct Kinds(pub Vec<Kind>);
 impl Kinds {
     /// The first pool that can be counted on to run it.
     pub fn home_of(&self, need: &Resources) -> Option<usize> {
-        self.0.iter().position(|kind| kind.is_enabled && !kind.launches_fail && kind.can_hold(need))
+        let may_fit = |kind: &Kind| kind.is_enabled && !kind.launches_fail && kind.can_hold(need);
+        let will_fit =
+            |kind: &Kind| may_fit(kind) && kind.seen_memory.is_none_or(|seen| seen >= need.memory());
+        self.0.iter().position(will_fit).or_else(|| self.0.iter().position(may_fit))
     }
 
     /// A task must not keep an executor that would otherwise leave, if an earlier pool is its home.
@@ -124,7 +129,11 @@ impl View<'_> {
         }
     }
 
-    /// What its attempts leave of that, but for a machine's memory.
+    pub fn could_hold(self, executor: &ExecutorRecord, need: &Resources) -> bool {
+        self.whole_supply(executor).can_hold(need)
+    }
+
+    /// What its attempts leave of the whole, but for a machine's memory.
     pub(super) fn free_supply(self, executor: &ExecutorRecord) -> Supply {
         if !self.jobs.has_shapes() {
             let slots = executor.slots.saturating_sub(self.jobs.slots_taken_on(executor.id));
@@ -172,6 +181,7 @@ impl View<'_> {
             Kind {
                 supply: largest.map_or_else(declared, |executor| self.whole_supply(executor)),
                 is_known: largest.is_some(),
+                seen_memory: group.seen_memory(position).filter(|_| largest.is_none()),
                 is_enabled: pool.dynamic_allocation.enabled,
                 launches_fail: group.launches_fail(position),
             }

@@ -95,10 +95,21 @@ impl Folder<'_> {
                 if let Some((Partition { index: other, .. }, _)) =
                     downloads.insert(PathBuf::from(name), (partition, part))
                 {
-                    return Err(Exit::Conflict.with(format!(
-                        "Tasks {other} and {index} both have {shown}, so nothing was written. Leave out --flat."
-                    )));
+                    let clash = match other == index {
+                        true => format!("Task {index} has both standard output and a file {shown}"),
+                        false => format!("Tasks {other} and {index} both have {shown}"),
+                    };
+                    return Err(
+                        Exit::Conflict.with(format!("{clash}, so nothing was written. Leave out --flat."))
+                    );
                 }
+            }
+        }
+        // Or an earlier download's would pass for the output of a task that has none.
+        for partition in partitions {
+            let name = PathBuf::from(format!("{}.out", partition.index));
+            if self.path.join(&name).is_file() {
+                downloads.entry(name).or_insert((partition, None));
             }
         }
         Ok(downloads)

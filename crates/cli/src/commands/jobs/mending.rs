@@ -117,7 +117,7 @@ impl Retry {
         (changes.stage, changes.command) = (self.stage, unless_empty(&self.command));
         (changes.timeout, changes.max_attempts) = (self.timeout, self.attempts);
         (changes.max_running, changes.tolerate) = (self.jobs, self.tolerate);
-        changes.resources = self.needs.resources();
+        changes.resources = self.needs.changes();
         changes.unset_env = unless_empty(&self.unset_env);
         changes.env = unless_empty(&self.env)
             .map(|env| env.iter().map(|it| given_variable(it)).collect())
