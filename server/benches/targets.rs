@@ -9,20 +9,26 @@ mod targets {
     pub mod delay;
     pub mod parked;
     pub mod peers;
+    pub mod pipeline;
     pub mod queue;
     pub mod replicas;
     pub mod report;
+    pub mod shell;
+    pub mod shuffle;
     pub mod sizes;
     pub mod stores;
 }
 
 use anyhow::ensure;
 use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
-use targets::{backlog, burst, commands, delay, parked, queue, replicas, report::Report, sizes, stores};
+use targets::{
+    backlog, burst, commands, delay, parked, pipeline, queue, replicas, report::Report, shuffle, sizes,
+    stores,
+};
 
-const PARTS: [&str; 14] = [
+const PARTS: [&str; 17] = [
     "queue", "replicas", "delay", "backlog", "burst", "commands", "long", "streams", "simulate", "parked",
-    "million", "history", "idle", "stores",
+    "million", "history", "idle", "stores", "pipeline", "shuffle", "wide",
 ];
 
 #[tokio::main(flavor = "current_thread")]
@@ -46,6 +52,9 @@ async fn main() -> anyhow::Result<()> {
             "simulate" => sizes::simulate(&mut report),
             "parked" => parked::measure(&mut report).await,
             "stores" => stores::measure(&mut report).await,
+            "pipeline" => pipeline::measure(&mut report).await,
+            "shuffle" => shuffle::measure(&mut report).await,
+            "wide" => shuffle::wide(&mut report).await,
             "million" => sizes::million(&mut report).await,
             "history" => sizes::history(&mut report).await,
             _ => sizes::idle(&mut report).await,

@@ -7,11 +7,9 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use serde_json::json;
 use slackwater_model::{ExecutorState, JobSpec, StageSpec};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
-    process::Command,
     time::sleep,
 };
 
@@ -19,15 +17,14 @@ use super::{
     burst,
     peers::Peer,
     report::{Report, Target, millis},
+    shell::{LOOK_EVERY, seconds, shell, warm_group},
 };
-use crate::server::{PROGRAM, Server, TOKEN, peak_megabytes};
-
-const LOOK_EVERY: Duration = Duration::from_millis(20);
+use crate::server::{Server, peak_megabytes};
 
 pub async fn beside_xargs(report: &mut Report) -> anyhow::Result<()> {
     let server = Server::start().await?;
-    warm_group(&server, "two", 2).await?;
-    warm_group(&server, "sixteen", 16).await?;
+    warm_group(&server, "two", 1, 2).await?;
+    warm_group(&server, "sixteen", 1, 16).await?;
     server.client.put_group("burst", &burst::group()?).await?;
     for _ in 0..report.runs {
         let xargs = seconds(&server, "seq 5000 | xargs -n 1 -P 2 echo >out").await?;
@@ -87,7 +84,7 @@ pub async fn beside_xargs(report: &mut Report) -> anyhow::Result<()> {
 
 pub async fn long_list(report: &mut Report) -> anyhow::Result<()> {
     let server = Server::start().await?;
-    warm_group(&server, "two", 2).await?;
+    warm_group(&server, "two", 1, 2).await?;
     let (mut peaks, mut rates) = ([0; 3], Vec::new());
     for count in [100_000, 1_000_000] {
         let script = format!(
@@ -128,7 +125,7 @@ async fn watch_memory(server: &Server, peaks: &mut [u64; 3]) -> anyhow::Result<(
 
 pub async fn streams(report: &mut Report) -> anyhow::Result<()> {
     let server = Server::start().await?;
-    warm_group(&server, "two", 2).await?;
+    warm_group(&server, "two", 1, 2).await?;
     for _ in 0..report.runs {
         report.note(
             "A slow list's first line to its result, ms",
@@ -170,31 +167,4 @@ async fn log_line(server: &Server) -> anyhow::Result<f64> {
     }
     ensure!(follower.wait().await?.success() && delays.len() == 5, "it showed {} lines", delays.len());
     Ok(delays.into_iter().fold(0.0, f64::max) * 1000.0)
-}
-
-/// One executor, which stays.
-async fn warm_group(server: &Server, name: &str, slots: u32) -> anyhow::Result<()> {
-    let allocation = json!({ "enabled": true, "min_parallelism": slots, "max_parallelism": slots, "executor_parallelism": slots });
-    let spec =
-        serde_json::from_value(json!({ "launcher": { "kind": "local" }, "dynamic_allocation": allocation }))?;
-    server.client.put_group(name, &spec).await?;
-    while !server.client.executors(name).await?.iter().any(|it| it.state == ExecutorState::Active) {
-        sleep(LOOK_EVERY).await;
-    }
-    Ok(())
-}
-
-fn shell(server: &Server, script: &str) -> Command {
-    let mut command = Command::new("bash");
-    command.args(["-o", "pipefail", "-c", script]).current_dir(server.data_dir.path()).stdin(Stdio::null());
-    command.envs([("SLACKWATER", PROGRAM), ("SLACKWATER_URL", &server.url), ("SLACKWATER_TOKEN", TOKEN)]);
-    // Cargo's would have every command look for its libraries in a dozen more folders.
-    command.env_remove("LD_LIBRARY_PATH").env("XDG_CACHE_HOME", server.data_dir.path());
-    command
-}
-
-async fn seconds(server: &Server, script: &str) -> anyhow::Result<f64> {
-    let began = Instant::now();
-    ensure!(shell(server, script).status().await?.success(), "this failed: {script}");
-    Ok(began.elapsed().as_secs_f64())
 }
