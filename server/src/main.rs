@@ -83,7 +83,7 @@ enum Command {
 enum ExecutorCommand {
     /// Run an executor on this machine until it is drained
     #[command(after_help = START_EXAMPLES)]
-    Start(slackwater_executor::Options),
+    Start(Box<slackwater_executor::Options>),
     #[command(flatten)]
     Client(slackwater_cli::ExecutorCommand),
 }
@@ -112,7 +112,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Serve(options) => serve::run(options).await.map_err(on_one_line),
         Command::Executor { command: ExecutorCommand::Start(options), common: Common { connection, .. } } => {
             let run =
-                async { slackwater_executor::run(&connection.url, &connection.token()?, options).await };
+                async { slackwater_executor::run(&connection.url, &connection.token()?, *options).await };
             run.await.map_err(on_one_line)
         }
         Command::Executor { command: ExecutorCommand::Client(command), common } => command.run(&common).await,

@@ -39,13 +39,13 @@ async fn kill_9_in_the_last_of_three_stages_reruns_only_what_was_lost_and_is_sti
     }
     let victim = &tasks[2][0]["attempts"][0]["executor"];
     let mut expected = [0; 3].map(|_| BTreeSet::new());
-    for index in 0..12 {
+    for index in 0..12_u64 {
         let (mut is_needed, mut was_read) = (true, false);
         for stage in (0..3).rev() {
-            let task = &tasks[stage][index];
+            let task = &tasks[stage][index as usize];
             let has_succeeded = task["state"] == "succeeded";
             let is_gone = task["attempts"][0]["executor"] == *victim || (has_succeeded && was_read);
-            expected[stage].extend((is_needed && is_gone).then_some(index as u64));
+            expected[stage].extend((is_needed && is_gone).then_some(index));
             (is_needed, was_read) = (is_needed && (is_gone || task["state"] == "queued"), has_succeeded);
         }
     }

@@ -277,7 +277,7 @@ impl Agent {
 
     fn note(&mut self, news: News) {
         match news {
-            News::Finished(finished) => self.finished.push(finished),
+            News::Finished(finished) => self.finished.push(*finished),
             News::Removed(copy) => self.removed.push(copy),
             News::Stored(copy) => self.stored.push(copy),
             News::CopyFailed(copy) => self.copy_failed.push(copy),

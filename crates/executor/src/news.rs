@@ -3,7 +3,7 @@
 use slackwater_model::{FinishedAttempt, PartitionCopy};
 
 pub(crate) enum News {
-    Finished(FinishedAttempt),
+    Finished(Box<FinishedAttempt>),
     Removed(PartitionCopy),
     Stored(PartitionCopy),
     CopyFailed(PartitionCopy),

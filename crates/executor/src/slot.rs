@@ -23,7 +23,7 @@ pub(crate) async fn work(context: Arc<Context>, first: Attempt, news: UnboundedS
         let keeps_slot = finished.outcome == ReportedOutcome::Succeeded && !cancel.is_cancelled();
         next = keeps_slot.then(|| context.ahead.next_of(job, &stage)).flatten();
         // Nobody listens once the executor is stopping.
-        let _ = news.send(News::Finished(finished));
+        let _ = news.send(News::Finished(Box::new(finished)));
         context.ahead.note_end(next.is_none());
     }
 }

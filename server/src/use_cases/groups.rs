@@ -158,7 +158,7 @@ impl App {
         if let Some((field, _)) = launcher_kinds(&change.body).find(|(_, kind)| is_barred(kind)) {
             let rule =
                 format!("must be one that the server's --launchers allows: {}", self.launchers.join(", "));
-            return Err(Problem::invalid_field(&format!("{}.kind", field.join(".")), rule).into());
+            return Err(Problem::invalid_field(format!("{}.kind", field.join(".")), rule).into());
         }
         if let Some(store) = change.body["data"]["store"].as_str().and_then(|name| name.parse().ok()) {
             let usable = self.dispatch.object_stores().for_writing(store);

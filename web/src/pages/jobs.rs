@@ -37,7 +37,7 @@ fn spreads(stage: &StageUsage) -> [UsageRow; 2] {
             .map(|(label, it)| (label, show(it)))
     };
     [
-        ("memory", "Peak memory", cells(stage.peak_memory_bytes, |bytes| words::bytes(bytes))),
+        ("memory", "Peak memory", cells(stage.peak_memory_bytes, words::bytes)),
         ("cpu", "Processor time", cells(stage.cpu_ms, |millis| words::span(Duration::from_millis(millis)))),
     ]
 }
