@@ -1,7 +1,7 @@
 //! What `/metrics` says. Counters and histograms are of this replica's own transactions and requests, so
 //! they add up over replicas. A group's gauges are read from the database, and are the same on each.
 
-use std::time::Duration as StdDuration;
+use std::{sync::atomic::AtomicU64, time::Duration as StdDuration};
 
 use prometheus_client::{
     encoding::prometheus_text,
@@ -36,7 +36,7 @@ pub struct Metrics {
     worker_tasks: Family<Labels, Counter>,
     partial_jobs: Family<Labels, Counter>,
     redefinitions: Family<Labels, Counter>,
-    cpu: Family<Labels, Counter>,
+    cpu: Family<Labels, Counter<f64, AtomicU64>>,
     consumed: Family<Labels, Counter>,
     written_to_store: Family<Labels, Counter>,
     store_failures: Family<Labels, Counter>,
@@ -77,7 +77,6 @@ impl Metrics {
             worker_tasks,
             partial_jobs,
             redefinitions,
-            cpu,
             consumed,
             written_to_store,
             store_failures,
@@ -95,7 +94,6 @@ impl Metrics {
             ("worker_attempts", "Attempts that were started for a warm worker"),
             ("partial_jobs", "Jobs that succeeded without some of their tasks"),
             ("stage_changes", "Definitions of stages that a retry changed"),
-            ("task_cpu_milliseconds", "The processor time of attempts that have ended"),
             ("partitions_consumed", "Partitions that were freed as soon as their readers had succeeded"),
             ("store_written_bytes", "The size of the objects that were confirmed in a store"),
             ("store_failures", "Calls to a store that failed, by operation"),
@@ -106,6 +104,8 @@ impl Metrics {
             registry.register(name, help, family.clone());
             family
         });
+        let cpu = Family::default();
+        registry.register("task_cpu_seconds", "The processor time of attempts that have ended", cpu.clone());
         let [conflicts, passed_syncs] = [
             ("commit_conflicts", "Transactions without a lock that were out of date, and were run again"),
             ("syncs_passed_on", "Syncs that another replica answered, since it writes their group"),
@@ -177,7 +177,7 @@ impl Metrics {
                     (&self.store_failures, of_group_and(group, "operation", operation))
                 }
                 MetricEvent::Computed(time) => {
-                    self.cpu.get_or_create(&of_group(group)).inc_by(time.as_millis());
+                    self.cpu.get_or_create(&of_group(group)).inc_by(time.to_std().as_secs_f64());
                     continue;
                 }
                 MetricEvent::Consumed => (&self.consumed, of_group(group)),
@@ -237,8 +237,9 @@ impl Metrics {
         }
         [&self.launches, &self.launch_failures, &self.sent_ahead, &self.taken_back, &self.written_to_store]
             .into_iter()
-            .chain([&self.partial_jobs, &self.redefinitions, &self.worker_tasks, &self.cpu, &self.consumed])
+            .chain([&self.partial_jobs, &self.redefinitions, &self.worker_tasks, &self.consumed])
             .for_each(|family| drop(family.get_or_create(&of_group(group))));
+        drop(self.cpu.get_or_create(&of_group(group)));
         each(&self.drains, group, "cause", DrainCause::VARIANTS);
         each(&self.drain_outcomes, group, "outcome", DrainOutcome::VARIANTS);
         each(&self.removals, group, "reason", GoneReason::VARIANTS);

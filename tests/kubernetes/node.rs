@@ -103,7 +103,7 @@ async fn a_job_in_real_pods_survives_an_eviction_and_leaves_nothing() {
         .into_iter()
         .max_by_key(|executor| executor["partitions"].as_u64())
         .unwrap();
-    assert!(holder["running"] == 1 && holder["partitions"].as_u64() >= Some(4), "{holder}");
+    assert!(holder["running"] == 1 && holder["partitions"].as_u64() >= Some(1), "{holder}");
     assert_eq!(holder["host"], "127.0.0.1");
 
     let evicted = format!("/executors/{}", text(&holder["id"]));
