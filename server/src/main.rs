@@ -51,7 +51,7 @@ enum Command {
     #[command(
         after_help = "Examples:\n  slackwater serve\n  slackwater serve --listen 0.0.0.0:7420 --database-url postgres://db/slackwater"
     )]
-    Serve(serve::Options),
+    Serve(Box<serve::Options>),
     #[command(flatten)]
     Client(slackwater_cli::Command),
     /// Start, look at, drain and stop executors
@@ -109,7 +109,7 @@ fn start_logging(format: LogFormat, default_filter: &str) {
 async fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Demo(options) => demo::run(options).await.map_err(on_one_line),
-        Command::Serve(options) => serve::run(options).await.map_err(on_one_line),
+        Command::Serve(options) => serve::run(*options).await.map_err(on_one_line),
         Command::Executor { command: ExecutorCommand::Start(options), common: Common { connection, .. } } => {
             let run =
                 async { slackwater_executor::run(&connection.url, &connection.token()?, *options).await };
