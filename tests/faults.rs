@@ -38,9 +38,10 @@ async fn run(seed: u64, length: Duration, store: TestStore) -> (usize, u64) {
     };
     let jobs: Vec<_> = jobs.into_iter().flatten().collect();
     let tasks = verdict::check(&cluster, &jobs).await;
-    let counts @ [ahead, open, stored, pooled, shuffles] = verdict::coverage(&cluster).await;
+    let [counts @ .., pushed] = verdict::coverage(&cluster).await;
+    let [ahead, open, stored, pooled, shuffles] = counts;
     let coverage = format!(
-        "{ahead} sent ahead, {open} open stages, {stored} objects from executors, {pooled} executors of the pool, {shuffles} shuffles"
+        "{ahead} sent ahead, {open} open stages, {stored} objects from executors, {pooled} executors of the pool, {shuffles} shuffles, {pushed} tasks pushed"
     );
     assert!(!counts.contains(&0), "seed {seed} is too tame: {coverage}");
     println!(

@@ -16,12 +16,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use api::{Api, Reply};
+pub use api::{Api, Reply, launch_error};
 pub use app::{ADMIN_TOKEN, MOVABLE_CLOCK, TestApp, end_executors, free_address, local_group};
 pub use browser::Browser;
 pub use database::{Database, RECOUNT, postgres_binaries, query};
 pub use gate::Gate;
-pub use process::{BINARY, Process, files_under, is_alive, kill, processes_mentioning, slackwater};
+pub use process::{
+    BINARY, Process, files_under, is_alive, kill, pass_again_inside, processes_mentioning, slackwater,
+    succeed,
+};
 pub use proxy::{Proxy, Weather};
 pub use raw::{allow_many_files, begin_request, serve_on_loopback};
 pub use scripted::Scripted;

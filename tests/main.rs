@@ -16,6 +16,7 @@ mod executor;
 mod faults;
 mod harness;
 mod kubernetes;
+mod launchers;
 mod manual;
 mod resilience;
 mod scaling;

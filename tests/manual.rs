@@ -4,11 +4,11 @@ use std::{fs, process::Command};
 
 use crate::harness::*;
 
-fn page(name: &str) -> String {
+pub fn page(name: &str) -> String {
     fs::read_to_string(repository().join("docs").join(name)).unwrap()
 }
 
-fn blocks(page: &str, language: &str) -> String {
+pub fn blocks(page: &str, language: &str) -> String {
     page.split("```")
         .skip(1)
         .step_by(2)
@@ -52,7 +52,15 @@ fn the_page_of_settings_has_every_flag_of_a_service_and_every_field_of_a_group()
         );
     }
     let document: Value = serde_json::from_str(&slackwater::openapi_json().unwrap()).unwrap();
-    for schema in ["GroupSpec", "AllocationSpec", "DataSpec", "LocalLauncher", "KubernetesLauncher"] {
+    for schema in [
+        "GroupSpec",
+        "AllocationSpec",
+        "DataSpec",
+        "LocalLauncher",
+        "KubernetesLauncher",
+        "SlurmLauncher",
+        "ScriptLauncher",
+    ] {
         names.extend(
             document["components"]["schemas"][schema]["properties"].as_object().unwrap().keys().cloned(),
         );

@@ -71,9 +71,9 @@ class Session:
         self._initializer = settings.initializer and self.parcels.of_function(
             (settings.initializer, settings.initargs), is_for_many=True
         )
-        is_here = self.connection.is_local and all(
-            pool["launcher"]["kind"] == "local" for pool in _pools(group)
-        )
+        kinds = {pool["launcher"]["kind"] for pool in _pools(group)}
+        # The nodes of a cluster share their files with its login node, but have an environment of their own.
+        is_here = self.connection.is_local and kinds <= {"local", "slurm"}
         is_own_python = is_here and not settings.command
         self._stage: dict[str, Any] = {
             "name": _jobs.STAGE,
@@ -92,7 +92,7 @@ class Session:
             },
         }
         self._is_here = is_here
-        if is_here and not self.private:
+        if is_here and kinds == {"local"} and not self.private:
             names = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH") if is_own_python else ("PATH",)
             self._stage["env"] |= {name: os.environ[name] for name in names if name in os.environ}
         if settings.timeout:

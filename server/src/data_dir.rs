@@ -58,6 +58,10 @@ impl DataDir {
         Ok(Some(Self { path: path.to_owned(), host: HostId(host), _lock: lock }))
     }
 
+    pub fn slurm_jobs(&self) -> PathBuf {
+        self.path.join("slurm")
+    }
+
     pub fn executors(&self) -> PathBuf {
         self.path.join("executors")
     }

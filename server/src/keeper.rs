@@ -1,4 +1,4 @@
-//! The keeper's loops. They decide nothing: they write down what engines want and what became of processes and pods, and
+//! The keeper's loops. They decide nothing: they write down what engines want and what became of executors, and
 //! remove those that no row accounts for.
 
 mod engines;

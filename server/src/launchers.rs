@@ -2,28 +2,77 @@
 
 use std::{path::Path, sync::Arc};
 
-use slackwater_launcher::{Cluster, Error, Launch, Launcher, LocalLauncher};
+use slackwater_launcher::{Cluster, Error, Launch, Launcher, LocalLauncher, Scripts, SlurmLauncher};
 use slackwater_model::{ExecutorId, LauncherSpec};
+use slackwater_records::{ExecutorRecord, LauncherKind};
 
-use crate::secrets::Signer;
+use crate::{cluster_port::ClusterPort, secrets::Signer};
 
 /// The means of starting executors that can reach this server.
 #[derive(Clone)]
 pub struct Launchers {
     pub local: Arc<LocalLauncher>,
     pub cluster: Arc<Cluster>,
+    pub slurm: Arc<SlurmLauncher>,
+    pub scripts: Arc<Scripts>,
     /// The kinds of launcher that this server may use.
     pub allowed: Vec<String>,
     pub url: String,
+    pub cluster_port: Arc<ClusterPort>,
     pub signer: Signer,
 }
 
+/// Where executors are.
+#[derive(Clone, PartialEq)]
+pub enum Site {
+    Local,
+    Namespace(String),
+    Slurm,
+    Script(Box<LauncherSpec>),
+}
+
+impl Site {
+    pub fn of(spec: &LauncherSpec) -> Self {
+        match spec {
+            LauncherSpec::Slurm { .. } => Self::Slurm,
+            LauncherSpec::Script { .. } => Self::Script(Box::new(spec.clone())),
+            _ => spec.namespace().map_or(Self::Local, Self::Namespace),
+        }
+    }
+
+    fn kind(&self) -> &'static str {
+        match self {
+            Self::Local => "local",
+            Self::Namespace(_) => "kubernetes",
+            Self::Slurm => "slurm",
+            Self::Script(_) => "script",
+        }
+    }
+}
+
 impl Launchers {
-    /// The one for the pods of a namespace, or without one for processes on this machine.
-    pub async fn of(&self, namespace: Option<&str>) -> Result<Arc<dyn Launcher>, Error> {
-        Ok(match namespace {
-            Some(namespace) => self.cluster.namespace(namespace).await?,
-            None => self.local.clone(),
+    /// `current` is the launcher of its pool today. A `stop` script that has been corrected is used at once.
+    pub fn site_of(&self, executor: &ExecutorRecord, current: &LauncherSpec) -> Site {
+        match (&executor.namespace, &executor.script) {
+            (Some(namespace), _) => Site::Namespace(namespace.clone()),
+            (_, Some(own)) => Site::of(if self.scripts.are_same_site(own, current) { current } else { own }),
+            _ if executor.launcher == LauncherKind::Slurm => Site::Slurm,
+            _ => Site::Local,
+        }
+    }
+
+    pub async fn at(&self, site: &Site) -> Result<Arc<dyn Launcher>, Error> {
+        Ok(match site {
+            Site::Local => self.local.clone(),
+            Site::Namespace(namespace) => self.cluster.namespace(namespace).await?,
+            Site::Slurm => {
+                // Also for the executors of an earlier server, which are looking for this one.
+                self.cluster_port.urls().await?;
+                self.slurm.clone()
+            }
+            Site::Script(spec) => {
+                Arc::new(self.scripts.launcher(spec).ok_or(Error("it has no scripts".to_owned()))?)
+            }
         })
     }
 
@@ -31,20 +80,32 @@ impl Launchers {
         self.allowed.iter().any(|allowed| allowed == kind)
     }
 
-    pub async fn launch(&self, namespace: Option<&str>, launch: Launch) -> Result<(), Error> {
+    /// What has been left on this machine is cleared away in any case, since that runs nobody's command.
+    pub fn may_look_at(&self, site: &Site) -> bool {
+        *site == Site::Local || self.allows(site.kind())
+    }
+
+    pub async fn launch(&self, site: &Site, mut launch: Launch) -> Result<(), Error> {
         self.require(&launch.spec)?;
-        self.of(namespace).await?.launch(launch).await
+        if *site == Site::Slurm {
+            launch.url = self.cluster_port.urls().await?;
+        }
+        self.at(site).await?.launch(launch).await
     }
 
     /// As much as can be known without a launch.
-    pub async fn check(&self, spec: &LauncherSpec, namespace: Option<&str>) -> Result<(), Error> {
+    pub async fn check(&self, spec: &LauncherSpec) -> Result<(), Error> {
         self.require(spec)?;
-        if let LauncherSpec::Local { command: Some(command), .. } = spec
-            && let Some(program) = command.first().filter(|it| it.contains('/') && !Path::new(it).is_file())
-        {
+        let commands = match spec {
+            LauncherSpec::Local { command: Some(command), .. } => vec![command],
+            LauncherSpec::Script { start, stop, .. } => vec![start, stop],
+            _ => Vec::new(),
+        };
+        let mut programs = commands.into_iter().filter_map(|command| command.first());
+        if let Some(program) = programs.find(|it| it.contains('/') && !Path::new(it).is_file()) {
             return Err(Error(format!("there is no program {program}")));
         }
-        self.of(namespace).await?.list().await.map(drop)
+        self.at(&Site::of(spec)).await?.list().await.map(drop)
     }
 
     fn require(&self, spec: &LauncherSpec) -> Result<(), Error> {
@@ -54,11 +115,15 @@ impl Launchers {
         }
     }
 
-    pub async fn stop(&self, namespace: Option<&str>, executor: ExecutorId) -> Result<(), Error> {
-        match self.of(namespace).await {
+    pub async fn stop(&self, site: &Site, executor: ExecutorId) -> Result<(), Error> {
+        if matches!(site, Site::Slurm | Site::Script(_)) && !self.may_look_at(site) {
+            return Ok(());
+        }
+        match self.at(site).await {
             Ok(launcher) => launcher.stop(executor).await,
             // This server has never had access to a cluster. If another has, its sweep removes the pod.
-            Err(_) => Ok(()),
+            Err(_) if matches!(site, Site::Namespace(_)) => Ok(()),
+            Err(error) => Err(error),
         }
     }
 }

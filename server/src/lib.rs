@@ -6,6 +6,7 @@ mod app;
 mod auth;
 pub mod backup;
 mod chores;
+mod cluster_port;
 mod dashboard;
 mod data_dir;
 pub mod demo;

@@ -15,6 +15,7 @@ mod wire;
 use std::io::{self, IsTerminal};
 
 use anyhow::{anyhow, ensure};
+use axum::middleware::from_fn_with_state;
 pub use options::{DEFAULT_ADDRESS, Options};
 use slackwater_client::fetch::Fetcher;
 use slackwater_model::Duration;
@@ -30,6 +31,7 @@ use urls::Urls;
 use crate::{
     app::{App, Parts},
     chores::Background,
+    cluster_port::{ClusterPort, admit_only_executors},
     data_dir::DataDir,
     postgres::PrivatePostgres,
     router::router,
@@ -117,9 +119,21 @@ impl Server {
         let (signer, closing, background) =
             (Signer::new(&secret), CancellationToken::new(), Background::default());
         let urls = Urls::new(&options, listener.local_addr()?);
-        let (dispatch, relay) =
-            background::start(&options, &store, &data_dir, &urls, &signer, &closing, &background).await?;
         let has_executor_url = options.executor_url.is_some() || options.public_url.is_some();
+        // A certificate is for a name that only a flag can give.
+        let given = (has_executor_url || tls.is_some()).then(|| urls.for_executors.clone());
+        let (cluster_port, mut second_listener) =
+            ClusterPort::new(given, listener.local_addr()?, data_dir.path());
+        let (dispatch, relay) = background::start(
+            &options,
+            &store,
+            &data_dir,
+            (&urls, cluster_port),
+            &signer,
+            &closing,
+            &background,
+        )
+        .await?;
         let (url, executor_url) = (urls.public, has_executor_url.then_some(urls.for_executors));
         let app = App::from(Parts {
             dispatch,
@@ -144,7 +158,20 @@ impl Server {
 
         background::sweep_stores(&options, &app);
         tls.iter().for_each(|tls| app.background.repeat(tls.clone()));
-        let http = tokio::spawn(http::serve(listener, tls, router(app.clone()), closing));
+        let routes = router(app.clone());
+        let (first, gate) = (http::serve(listener, tls, routes.clone(), closing.clone()), app.clone());
+        let second = async move {
+            if let Some(Some(listener)) = closing.run_until_cancelled(second_listener.recv()).await {
+                http::serve(
+                    listener,
+                    None,
+                    routes.layer(from_fn_with_state(gate, admit_only_executors)),
+                    closing,
+                )
+                .await;
+            }
+        };
+        let http = tokio::spawn(async { tokio::join!(first, second).0 });
         Ok(Self { app, url, admin_token, is_first_start, http, postgres, data_dir })
     }
 

@@ -69,6 +69,7 @@ fn rule(operation: &str) -> (Vec<&'static str>, Value) {
             (&["admin", "executor", "launch token"][..], json!({ "group": "g", "slots": 1 }))
         }
         "sync_executor" => return (own(&[]), json!({ "seq": 100 })),
+        "push_attempt_output" => return (own(&["another executor"]), json!("bytes")),
         "get_attempt" => return (own(SEE), Value::Null),
         "get_attempt_log" => return (own(READ), Value::Null),
         "list_attempt_inputs" => return (own(ADMIN), Value::Null),

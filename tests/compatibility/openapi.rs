@@ -204,8 +204,8 @@ fn a_field_that_is_new_in_an_answer_may_not_be_required() {
 
 #[test]
 fn growth_is_no_break() {
-    let slurm =
-        json!({ "type": "object", "required": ["kind"], "properties": { "kind": { "enum": ["slurm"] } } });
+    let nomad =
+        json!({ "type": "object", "required": ["kind"], "properties": { "kind": { "enum": ["nomad"] } } });
     let limits =
         json!({ "type": "object", "required": ["cores"], "properties": { "cores": { "type": "integer" } } });
     for (pointer, patch) in [
@@ -219,7 +219,7 @@ fn growth_is_no_break() {
         (schema("JobSpec/properties"), json!({ "limits": limits })),
         (schema("TokenSpec"), json!({ "required": null, "description": "Other words." })),
         (schema("JobState"), toggle("JobState", "enum", json!("suspended"))),
-        (schema("LauncherSpec"), toggle("LauncherSpec", "oneOf", slurm)),
+        (schema("LauncherSpec"), toggle("LauncherSpec", "oneOf", nomad)),
         (field("Registration", "slots"), json!({ "minimum": 0, "maximum": null, "format": "int64" })),
         (field("Registration", "slots"), json!({ "type": ["number", "string", "null"] })),
         (field("Registration", "group"), json!({ "type": null })),

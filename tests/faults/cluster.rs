@@ -20,6 +20,8 @@ use crate::harness::*;
 
 /// No network fault lasts nearly this long, so an executor that expires unharmed was wronged.
 pub const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(15);
+/// The folder with the homes of the executors that a script starts.
+const SCRIPTED: &str = "scripted";
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A row for each task that is sent ahead, since the servers' own counters do not outlive them.
@@ -90,6 +92,8 @@ impl Replica {
             command.args([
                 "--database-url",
                 &self.back.url,
+                "--list-every",
+                "1s",
                 "--heartbeat-timeout",
                 &format!("{HEARTBEAT_TIMEOUT:?}"),
             ]);
@@ -118,7 +122,7 @@ impl Replica {
 impl Cluster {
     pub async fn start(seed: u64, store: TestStore) -> Self {
         let dir = tempfile::tempdir().unwrap();
-        std::fs::create_dir(dir.path().join("runs")).unwrap();
+        ["runs", SCRIPTED].iter().for_each(|name| std::fs::create_dir(dir.path().join(name)).unwrap());
         let postgres = PrivatePostgres::start(dir.path(), &Options::default(), &[]).await.unwrap();
         let replica = |name| Replica::new(dir.path().join(name), postgres.url(), &store);
         let cluster = Self {
@@ -144,6 +148,10 @@ impl Cluster {
         spec["data"] = json!({ "result_ttl": "never", "store": "s", "store_when": "always" });
         let mut gpu = local_group(json!({ "executor_parallelism": 2, "surplus_idle_timeout": "300ms" }));
         gpu["resources"] = json!({ "gpu": 2, "memory": "1GiB" });
+        #[cfg(target_os = "linux")]
+        {
+            gpu["launcher"] = cluster.script_launcher();
+        }
         spec["pools"] = json!({ "gpu": gpu });
         cluster.heal_store();
         cluster.replicas[0].api.put("/groups/g", spec).await.expect(201);
@@ -152,6 +160,20 @@ impl Cluster {
             until("the replicas know of each other", async || urls().lines().count() == 2).await;
         }
         cluster
+    }
+
+    /// Its executors have a time limit, and every other one pushes its output.
+    #[cfg(target_os = "linux")]
+    fn script_launcher(&self) -> Value {
+        let (root, urls) =
+            (self.dir().join(SCRIPTED), self.replicas.each_ref().map(|it| &*it.front.url).join(","));
+        let launcher = crate::launchers::of_processes(&root);
+        let hook = format!(
+            r#"export SLACKWATER_URL={urls} SLACKWATER_LISTEN=127.0.0.1:0 SLACKWATER_TIME_LIMIT=8s
+            [ $(($(grep -c start "$ROOT.calls") % 2)) = 0 ] || export SLACKWATER_PUSH_OUTPUT=true"#
+        );
+        std::fs::write(root.with_extension("hooks").join("executor"), hook).unwrap();
+        launcher
     }
 
     pub async fn stop(mut self) {
@@ -172,8 +194,9 @@ impl Cluster {
         self.dir.path()
     }
 
-    pub fn executor_dirs(&self) -> [PathBuf; 2] {
-        self.replicas.each_ref().map(|replica| replica.data_dir.join("executors"))
+    pub fn executor_dirs(&self) -> [PathBuf; 3] {
+        let [a, b] = self.replicas.each_ref().map(|replica| replica.data_dir.join("executors"));
+        [a, b, self.dir().join(SCRIPTED)]
     }
 
     /// One try, on the replicas in turn as a load balancer would. `None` if it is unknown what became of it.

@@ -21,13 +21,15 @@ const LIVE_ROWS: &str = "
     UNION ALL SELECT 'a hold on ' || dataset_id FROM holds";
 
 /// How many tasks were sent ahead, how many stages were open, how many objects came from executors, how many
-/// executors the pool had, and how many shuffles there were.
-pub async fn coverage(cluster: &Cluster) -> [u64; 5] {
+/// executors the pool had, how many shuffles there were, and how many tasks' output was pushed.
+pub async fn coverage(cluster: &Cluster) -> [u64; 6] {
     let counts = "SELECT count(*)::text FROM sent_ahead UNION ALL SELECT count(news_at)::text FROM stages
         UNION ALL SELECT count(*)::text FROM stored_objects UNION ALL SELECT count(pool)::text FROM executors
-        UNION ALL SELECT count(parts)::text FROM datasets";
+        UNION ALL SELECT count(parts)::text FROM datasets
+        UNION ALL SELECT count(*)::text FROM attempts JOIN executors ON executors.id = executor_id
+            WHERE data_url IS NULL AND outcome = 'succeeded'";
     let counts = query(&cluster.database_url, counts).await;
-    [0, 1, 2, 3, 4].map(|row| counts[row].parse().unwrap())
+    [0, 1, 2, 3, 4, 5].map(|row| counts[row].parse().unwrap())
 }
 
 /// Returns how many tasks succeeded.
@@ -54,7 +56,12 @@ pub async fn check(cluster: &Cluster, jobs: &[Submitted]) -> u64 {
     let executors = api.list("/executors").await;
     let harmed = cluster.harmed.lock().unwrap().clone();
     let (harmed, unharmed): (Vec<_>, Vec<_>) = executors.iter().partition(|executor| {
-        harmed.contains(text(&executor["id"])) || text(&executor["name"]).starts_with(super::broken::NAME)
+        // A time limit does not wait for an outage to end.
+        let ran_out =
+            executor["ends_at"].is_string() && !matches!(text(&executor["gone_reason"]), "idle" | "drained");
+        ran_out
+            || harmed.contains(text(&executor["id"]))
+            || text(&executor["name"]).starts_with(super::broken::NAME)
     });
     check_that_nobody_was_wronged(cluster, &unharmed, &api.list("/events?kind=dataset_released").await);
     let mut tasks = 0;

@@ -186,3 +186,12 @@ impl Api {
         .await
     }
 }
+
+/// Waits until the launches of the group `g` fail with `part` in their error.
+pub async fn launch_error(app: &Api, part: &str) -> String {
+    let error = async || {
+        Some(app.read("/groups/g/status").await["launch_error"].as_str()?.to_owned())
+            .filter(|error| error.contains(part))
+    };
+    eventually(&format!("the group's launch error has {part:?}"), error).await
+}

@@ -2,8 +2,9 @@
 
 use std::{
     fs::{self, File},
+    io::Write,
     path::{Path, PathBuf},
-    process::{Child, Command, ExitStatus, Stdio},
+    process::{Child, Command, ExitStatus, Output, Stdio},
 };
 
 use nix::{sys::signal::Signal, unistd::Pid};
@@ -107,6 +108,27 @@ impl Drop for Process {
             );
         }
     }
+}
+
+/// Returns its standard output.
+#[track_caller]
+pub fn succeed(command: &mut Command, input: &str) -> String {
+    let mut child =
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+    let Output { status, stdout, stderr } = child.wait_with_output().unwrap();
+    let stdout = String::from_utf8(stdout).unwrap();
+    assert!(status.success(), "{command:?}\n{stdout}{}", String::from_utf8_lossy(&stderr));
+    stdout
+}
+
+/// Runs the current test again inside `script`, which makes a network of its own, and expects it to pass there.
+pub fn pass_again_inside(script: &mut Command) {
+    let name = std::thread::current().name().unwrap().to_owned();
+    script.arg(std::env::current_exe().unwrap()).args(["--ignored", "--nocapture", "--exact", &name]);
+    let said = succeed(script, "");
+    assert!(said.contains("1 passed"));
+    print!("{said}");
 }
 
 pub fn kill(pid: u32, signal: Signal) {

@@ -1,9 +1,8 @@
 //! A cluster that one of the scripts beside this file has started.
 
 use std::{
-    io::Write,
     path::{Path, PathBuf},
-    process::{Command, Output, Stdio},
+    process::Command,
     sync::atomic::{AtomicU32, Ordering},
 };
 
@@ -18,17 +17,6 @@ pub struct Kube {
     /// Of an API server that this has started, and so must stop.
     port: Option<u32>,
     dir: TempDir,
-}
-
-#[track_caller]
-pub fn succeed(command: &mut Command, input: &str) -> String {
-    let mut child =
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
-    let Output { status, stdout, stderr } = child.wait_with_output().unwrap();
-    let stdout = String::from_utf8(stdout).unwrap();
-    assert!(status.success(), "{command:?}\n{stdout}{}", String::from_utf8_lossy(&stderr));
-    stdout
 }
 
 pub fn script(name: &str) -> Command {
@@ -169,12 +157,4 @@ pub fn pod_group(allocation: Value) -> Value {
     group["launcher"] =
         json!({ "kind": "kubernetes", "image": "localhost/executor:1", "pod_template": template });
     group
-}
-
-pub async fn launch_error(app: &Api, part: &str) -> String {
-    let error = async || {
-        Some(app.read("/groups/g/status").await["launch_error"].as_str()?.to_owned())
-            .filter(|error| error.contains(part))
-    };
-    eventually(&format!("the group's launch error has {part:?}"), error).await
 }

@@ -29,11 +29,22 @@ async fn on_a_node() -> Option<Kube> {
     if let Some(state) = std::env::var_os("NODE_STATE") {
         return Some(Kube::around_this_process(Path::new(&state)).await);
     }
-    let (image, name) = (image_files(), std::thread::current().name().unwrap().to_owned());
-    let mut again = script("with-node.sh");
-    again.arg(image.path()).arg(std::env::current_exe().unwrap()).args(["--ignored", "--exact", &name]);
-    assert!(succeed(&mut again, "").contains("1 passed"));
+    let image = image_files();
+    pass_again_inside(script("with-node.sh").arg(image.path()));
     None
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+#[ignore = "needs root and Kubernetes, which .ci/run installs"]
+async fn pods_keep_the_contract_of_launchers() {
+    use crate::launchers::contract;
+
+    let Some(kube) = on_a_node().await else { return };
+    let working = pod_group(json!({}))["launcher"].take();
+    let mut broken = working.clone();
+    broken["pod_template"]["spec"]["containers"][0]["command"] = json!(["sh", "-c", contract::BREAKS]);
+    contract::check(&mut kube.app(&contract::FLAGS).await, working, broken, || kube.list("pods").len()).await;
 }
 
 #[tokio::test]

@@ -12,13 +12,6 @@ async fn group_launching(app: &TestApp, command: Value, allocation: Value) {
     app.put("/groups/g", spec).await.expect(201);
 }
 
-async fn launch_error(app: &TestApp) -> String {
-    eventually("a launch fails", async || {
-        app.read("/groups/g/status").await["launch_error"].as_str().map(String::from)
-    })
-    .await
-}
-
 /// Fault 14.
 #[tokio::test]
 async fn slow_boots_and_a_restart_cause_no_extra_launch() {
@@ -62,7 +55,7 @@ async fn a_command_that_exits_at_once_backs_off_and_recovers_when_corrected() {
     )
     .await;
     let job = app.submit_stage(json!({ "command": ["echo", "at last"] })).await;
-    assert_eq!(launch_error(&app).await, "the executor exited with code 3: no such licence");
+    assert_eq!(launch_error(&app, "").await, "the executor exited with code 3: no such licence");
 
     let failures = async || app.list("/events?kind=launch_failed").await;
     while let seen @ ..8 = failures().await.len() {
@@ -92,7 +85,7 @@ async fn a_command_that_cannot_be_run_shows_why_and_leaves_nothing() {
     let app = TestApp::start(&[]).await;
     group_launching(&app, json!(["/no/such/executor"]), json!({ "enabled": false })).await;
     app.launch(2).await;
-    assert!(launch_error(&app).await.starts_with("cannot run /no/such/executor: No such file"));
+    assert!(launch_error(&app, "").await.starts_with("cannot run /no/such/executor: No such file"));
     app.settles_at(0).await;
     assert_eq!(each(app.list("/executors").await, "gone_reason"), json!(["launch_failed", "launch_failed"]));
     assert_eq!(std::fs::read_dir(app.path("data/executors")).unwrap().count(), 0);
@@ -108,7 +101,7 @@ async fn an_executor_that_never_registers_is_stopped_at_the_boot_timeout() {
     let pid = booting.arrivals(1).await[0];
 
     app.pass("10min").await;
-    assert_eq!(launch_error(&app).await, "the executor did not register within 10min");
+    assert_eq!(launch_error(&app, "").await, "the executor did not register within 10min");
     app.settles_at(0).await;
     assert_eq!(each(app.list("/executors").await, "gone_reason"), json!(["boot_timeout"]));
     assert!(!is_alive(pid));

@@ -42,7 +42,7 @@ pub(crate) struct Field {
     pub control: Control,
     pub value: String,
     pub error: Option<String>,
-    /// The only kind of launcher that it means anything to.
+    /// The only kinds of launcher that it means anything to, with spaces between them.
     pub launcher: Option<&'static str>,
 }
 
@@ -125,7 +125,10 @@ impl Form {
         let launcher =
             self.fields().find(|field| field.name == "launcher.kind").map(|field| field.value.as_str());
         let (mut body, mut faults) = (json!({}), Faults::default());
-        for field in self.fields().filter(|field| field.launcher.is_none() || field.launcher == launcher) {
+        let applies = |field: &&Field| {
+            field.launcher.is_none_or(|kinds| kinds.split(' ').any(|kind| Some(kind) == launcher))
+        };
+        for field in self.fields().filter(applies) {
             match field.control.read(&field.value) {
                 Ok(None) => {}
                 Ok(Some(value)) => *field.keys().fold(&mut body, place) = value,

@@ -227,6 +227,10 @@ routes! {
     read_attempt_output(id: AttemptId) -> Call<ReadAttemptOutput, Content> {
         GET "/attempts/{id}/output"
     }
+    /// Sends the output that [`Call::bytes`] gives to the store, for an executor that nobody can reach.
+    push_attempt_output(id: AttemptId) -> Call<PushAttemptOutput, PushedOutput> {
+        PUT "/attempts/{id}/output"
+    }
     /// Where the archive of a stage's `files` is now.
     get_files_source(id: &DatasetId) -> Call<GetFilesSource, Source> {
         GET "/datasets/{id}/source"

@@ -45,6 +45,10 @@ const ENTRIES_PER_SECOND: usize = 20_000;
 const TIMEOUTS_PER_DOUBLING: u32 = 3;
 /// Enough to hide the latency of small partitions, without starving the tasks of disk.
 const HAND_OFFS_AT_ONCE: usize = 4;
+/// A server drains an executor before its time limit. For one that is older or away, the executor asks for that itself
+/// in the last of so many parts of its time.
+const NOTICE_PARTS: u32 = 8;
+const LONGEST_NOTICE: Duration = Duration::from_secs(60);
 
 pub(crate) struct Signals([Signal; 2]);
 
@@ -81,6 +85,7 @@ pub(crate) struct Agent {
     copy_failed: Vec<PartitionCopy>,
     next_inventory_at: Instant,
     leave_by: Option<Instant>,
+    has_had_signal: bool,
     /// Since when only another installation has answered.
     unknown_since: Option<Instant>,
     engine: Option<Engine>,
@@ -116,6 +121,7 @@ impl Agent {
             copy_failed: Vec::new(),
             next_inventory_at: Instant::now(),
             leave_by: None,
+            has_had_signal: false,
             unknown_since: None,
             engine,
             worker_failure: None,
@@ -126,8 +132,9 @@ impl Agent {
         mut self,
         mut inbox: UnboundedReceiver<News>,
         mut signals: Signals,
+        ends_at: Option<Instant>,
     ) -> anyhow::Result<()> {
-        let ending = self.sync_until_stopped(&mut inbox, &mut signals).await;
+        let ending = self.sync_until_stopped(&mut inbox, &mut signals, ends_at).await;
         self.attempts.values().chain(self.hand_offs.values()).for_each(CancellationToken::cancel);
         if let Some(engine) = self.engine {
             engine.close().await;
@@ -142,9 +149,15 @@ impl Agent {
         &mut self,
         inbox: &mut UnboundedReceiver<News>,
         signals: &mut Signals,
+        ends_at: Option<Instant>,
     ) -> anyhow::Result<()> {
         let (mut retries, mut pause, mut timeouts) = (None, None, 0);
+        let notice =
+            (self.options.time_limit.unwrap_or_default().to_std() / NOTICE_PARTS).min(LONGEST_NOTICE);
         loop {
+            if let Some(end) = ends_at.filter(|end| *end <= Instant::now() + notice) {
+                self.leave_by(end);
+            }
             self.context.workers.end_those_left_idle();
             tokio::select! {
                 () = self.wait_for_next_sync(pause.take(), inbox) => {}
@@ -236,7 +249,7 @@ impl Agent {
 
     /// The first signal asks for a drain, and a second one for its end.
     fn leave(&mut self) {
-        let time_left = if self.leave_by.is_none() {
+        let time_left = if !std::mem::replace(&mut self.has_had_signal, true) {
             let within = self.options.leave_within;
             tracing::info!(
                 "leaving within {within}, once tasks are done and data is handed off; a second signal gives both up"
@@ -248,7 +261,11 @@ impl Agent {
             );
             Duration::ZERO
         };
-        self.leave_by = Some(Instant::now() + time_left);
+        self.leave_by(Instant::now() + time_left);
+    }
+
+    fn leave_by(&mut self, deadline: Instant) {
+        self.leave_by = Some(self.leave_by.map_or(deadline, |earlier| earlier.min(deadline)));
         // It cannot wait for a server that may be away.
         self.engine
             .iter()

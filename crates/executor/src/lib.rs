@@ -1,5 +1,6 @@
 //! The bundled executor: runs commands, keeps their output on local disk and serves it.
 
+mod address;
 mod agent;
 mod ahead;
 mod caller;
@@ -23,6 +24,7 @@ mod partition_writer;
 mod partitions;
 mod process;
 mod process_group;
+mod push;
 mod reserve;
 mod slot;
 mod stock;
@@ -39,7 +41,8 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context as _, bail};
+pub use address::Listen;
+use anyhow::{Context as _, bail, ensure};
 pub use caller::Caller;
 pub use process_group::ProcessGroupGuard;
 pub use reserve::Reserve;
@@ -50,6 +53,7 @@ use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
     sync::{Semaphore, mpsc},
+    time::Instant,
 };
 
 use crate::{
@@ -92,13 +96,22 @@ pub struct Options {
     #[arg(long, env = "SLACKWATER_WORK_DIR", value_name = "DIR")]
     pub work_dir: Option<PathBuf>,
 
-    /// Where to serve results. The server and the group's other executors must reach it
-    #[arg(long, env = "SLACKWATER_LISTEN", default_value = "127.0.0.1:0", value_parser = socket_address, value_name = "ADDRESS")]
-    pub listen: SocketAddr,
+    /// Where to serve results, for the server and the group's other executors. With `auto`, at the address from which
+    /// it reaches the server
+    #[arg(long, env = "SLACKWATER_LISTEN", default_value = "127.0.0.1:0", value_name = "ADDRESS|auto")]
+    pub listen: Listen,
 
     /// The URL at which others reach --listen, if it is not that address
     #[arg(long, env = "SLACKWATER_DATA_URL", value_name = "URL")]
     pub data_url: Option<String>,
+
+    /// Send each task's output to the group's store, even if the server seems to reach --listen
+    #[arg(long, env = "SLACKWATER_PUSH_OUTPUT")]
+    pub push_output: bool,
+
+    /// How long it can stay. It gets no task whose timeout would outlast that, and is drained before
+    #[arg(long, env = "SLACKWATER_TIME_LIMIT", value_name = "DURATION")]
+    pub time_limit: Option<Duration>,
 
     /// Disk space to leave free, as a size or a percentage
     #[arg(long, env = "SLACKWATER_DISK_RESERVE", default_value = "128MiB", value_name = "SIZE")]
@@ -125,12 +138,6 @@ pub struct Options {
     pub url_file: Option<PathBuf>,
 }
 
-/// Also takes an IPv6 address without its brackets, which is how a pod is told its own.
-fn socket_address(text: &str) -> Result<SocketAddr, std::net::AddrParseError> {
-    let bracketed = || text.rsplit_once(':').and_then(|(ip, port)| format!("[{ip}]:{port}").parse().ok());
-    text.parse().or_else(|error| bracketed().ok_or(error))
-}
-
 /// What tasks need in order to run.
 struct Context {
     link: Link,
@@ -147,27 +154,30 @@ struct Context {
     folders: Folders,
     /// One for each task that the limit on open files has room for.
     turns: Semaphore,
+    pushes_output: bool,
 }
 
 /// Runs until the executor is told to stop. Its tasks and files end with it.
 ///
 /// The program must call [`minder::run`] when it is started under [`minder::NAME`].
 pub async fn run(url: &str, token: &str, options: Options) -> anyhow::Result<()> {
-    let link = Link::new(url, options.url_file.clone(), token)?;
+    let ends_at = options.time_limit.map(|limit| Instant::now() + limit.to_std());
+    let (listen, urls) = options.listen.resolve(url).await?;
+    let link = Link::new(&urls, options.url_file.clone(), token)?;
     let mut signals = Signals::new()?;
     // Once this is caught, a write beyond `ulimit -f` fails instead of ending the process.
     drop(signal(SignalKind::from_raw(nix::libc::SIGXFSZ))?);
     let work_dir = WorkDir::create(&options.work_dir.clone().unwrap_or_else(std::env::temp_dir))?;
-    let listener = TcpListener::bind(options.listen).await;
-    let listener = listener
-        .with_context(|| format!("cannot listen on {}; choose another with --listen", options.listen))?;
+    let listener = TcpListener::bind(listen).await;
+    let listener =
+        listener.with_context(|| format!("cannot listen on {listen}; choose another with --listen"))?;
 
     let cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
     let shares = Shares::for_slots(options.slots.unwrap_or_else(cores))?;
     let stock = Arc::new(Stock::new(&options.resources)?);
     let registration = registration(&options, shares.slots, &stock, listener.local_addr()?)?;
     let registered = tokio::select! {
-        registered = register(&link, &registration, options.give_up_after) => registered?,
+        registered = register(&link, registration.clone(), options.give_up_after, ends_at) => registered?,
         () = signals.next() => return Ok(()),
     };
     tracing::info!(executor = %registered.id, group = options.group, slots = registration.slots, resources = %stock, "registered");
@@ -191,16 +201,19 @@ pub async fn run(url: &str, token: &str, options: Options) -> anyhow::Result<()>
         files: Files::default(),
         workers: Workers::new(shares.slots as usize, options.keep_workers_for.to_std()),
         turns: Semaphore::new(shares.tasks),
+        pushes_output: registered.pushes_output,
     };
     let seat = Seat {
         executor: registered.id,
         slots: shares.slots,
-        ip: options.listen.ip(),
-        host: reachable_host(options.listen.ip())?,
+        ip: listen.ip(),
+        host: reachable_host(listen.ip())?,
         folder: context.scratch.clone(),
     };
     let engine = registered.engine.clone().map(|spec| Engine::start(spec, seat, news.clone()));
-    Agent::new(Arc::new(context), &registered, shares.slots, options, news, engine).run(inbox, signals).await
+    Agent::new(Arc::new(context), &registered, shares.slots, options, news, engine)
+        .run(inbox, signals, ends_at)
+        .await
 }
 
 fn reachable_host(ip: IpAddr) -> nix::Result<String> {
@@ -228,7 +241,8 @@ fn registration(
         resources: Some(stock.amounts().clone()),
         name: options.name.clone(),
         host: options.host.clone().or(Some(host)),
-        data_url: Some(options.data_url.clone().unwrap_or(own_url)),
+        data_url: (!options.push_output).then(|| options.data_url.clone().unwrap_or(own_url)),
+        time_limit_ms: None,
         capabilities: Some(
             [
                 Registration::COPY,
@@ -242,6 +256,7 @@ fn registration(
                 "engines",
                 "resources",
                 "parts",
+                "push",
             ]
             .map(String::from)
             .into(),
@@ -251,29 +266,23 @@ fn registration(
 
 async fn register(
     link: &Link,
-    registration: &Registration,
+    mut registration: Registration,
     give_up_after: Lifetime,
+    ends_at: Option<Instant>,
 ) -> anyhow::Result<Registered> {
     let mut retries = Retries::new(std::time::Duration::from_secs(2), give_up_after);
     loop {
         link.look_for_servers();
-        match link.client().api().register_executor(registration).await {
+        let left = ends_at.map(|at| at.saturating_duration_since(Instant::now()));
+        ensure!(
+            left.is_none_or(|left| !left.is_zero()),
+            "its --time-limit has run out before it could register"
+        );
+        registration.time_limit_ms = left.map(|left| left.as_millis() as u64);
+        match link.client().api().register_executor(&registration).await {
             Ok(registered) => return Ok(registered),
             Err(error) if error.is_transient() => tokio::time::sleep(retries.pause_after(&error)?).await,
             Err(error) => bail!("cannot register: {error}"),
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_pods_address_is_read_in_either_family() {
-        let read = ["10.0.0.7:7421", "fd00::7:7421", "[fd00::7]:7421", "host:7421"]
-            .map(|text| super::socket_address(text).ok());
-        assert_eq!(
-            read.map(|address| address.map(|it| it.to_string()).unwrap_or_default()),
-            ["10.0.0.7:7421", "[fd00::7]:7421", "[fd00::7]:7421", ""]
-        );
     }
 }

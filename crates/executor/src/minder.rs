@@ -17,8 +17,8 @@ use std::{
     },
     process::ExitStatus,
     sync::{
-        Arc,
-        atomic::{AtomicI32, Ordering},
+        Arc, LazyLock,
+        atomic::{AtomicBool, AtomicI32, Ordering},
         mpsc,
     },
     thread,
@@ -49,6 +49,11 @@ use crate::{
 pub const NAME: &str = "task-minder";
 
 const GROUP_POLL: Duration = Duration::from_millis(20);
+/// Whoever signals every process does so one after the other, and may come to the command first.
+const SIGNAL_WAIT: Duration = Duration::from_millis(100);
+
+/// Slurm and systemd send SIGTERM to all of an executor's processes. However the command then ends, it was interrupted.
+static HAS_HAD_SIGTERM: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
 /// The command's process and group, until it has been waited for and the id may be another's.
 static COMMAND: AtomicI32 = AtomicI32::new(0);
@@ -66,6 +71,7 @@ pub fn run() -> io::Result<()> {
     let imitated = caller.imitate();
 
     while let Ok((order, streams)) = messages::receive(&socket) {
+        HAS_HAD_SIGTERM.store(false, Ordering::SeqCst);
         let outcome = match &imitated {
             Ok(()) if order.is_worker => channel
                 .lend(streams, |streams| program::start(&order, streams))
@@ -106,6 +112,7 @@ fn detach() -> io::Result<()> {
     for signal in Signal::iterator().filter(|signal| !fatal.contains(signal)) {
         signal_hook::flag::register(signal as i32, Arc::default())?;
     }
+    signal_hook::flag::register(Signal::SIGTERM as i32, HAS_HAD_SIGTERM.clone())?;
     Ok(SigSet::empty().thread_set_mask()?)
 }
 
@@ -148,7 +155,13 @@ fn reap(mut task: Started, socket: &UnixStream) {
     // Where orphans go to init, only those that stay in the command's group can be waited for.
     let has_group = || cfg!(not(target_os = "linux")) && killpg(task.pid, None).is_ok();
     let has_helpers = has_children(WaitOptions::NOHANG) || has_group();
-    tell(socket, &Report::Exited { failure, has_helpers, usage: usage.unwrap_or_default() });
+    // A shell passes on the signal of its child as 128 more than its number.
+    let term = Signal::SIGTERM as i32;
+    if status.is_some_and(|status| status.signal() == Some(term) || status.code() == Some(128 + term)) {
+        thread::sleep(SIGNAL_WAIT);
+    }
+    let was_interrupted = HAS_HAD_SIGTERM.load(Ordering::SeqCst);
+    tell(socket, &Report::Exited { failure, has_helpers, usage: usage.unwrap_or_default(), was_interrupted });
     if has_helpers {
         while has_children(WaitOptions::empty()) || has_group() {
             thread::sleep(GROUP_POLL);

@@ -104,6 +104,7 @@ impl Minder {
 /// How a command has exited, by its minder's first report, or else why it has not run.
 pub(crate) fn exit_in(report: Option<Report>) -> Result<Option<String>, Failure> {
     match report {
+        Some(Report::Exited { was_interrupted: true, .. }) => Err(Failure::Interrupted),
         Some(Report::Exited { failure, .. }) => Ok(failure),
         Some(Report::NotStarted { error, could_start_elsewhere: false }) => Err(Failure::Command(error)),
         Some(Report::NotStarted { error, .. }) => Err(Failure::Executor(error)),

@@ -19,6 +19,7 @@ use crate::{
     outputs::{self, Folder},
     partition_writer::PartitionWriter,
     process::Process,
+    push,
     stock::{self, Claim},
     tree::remove_tree,
     worker::Task,
@@ -34,6 +35,7 @@ struct Started {
     claim: Option<Claim>,
     folder: Option<Folder>,
     usage: Usage,
+    pushed_as: Option<uuid::Uuid>,
 }
 
 pub(crate) async fn run(context: &Context, attempt: Attempt) -> FinishedAttempt {
@@ -50,7 +52,7 @@ pub(crate) async fn run(context: &Context, attempt: Attempt) -> FinishedAttempt 
         () = cancel.cancelled() => Err(Failure::Interrupted),
         result = execute(context, &attempt, &scratch, log, &mut started) => result,
     };
-    let Started { process, service, failed_output, claim, folder, mut usage } = started;
+    let Started { process, service, failed_output, claim, folder, mut usage, pushed_as } = started;
     let log = match (process, service) {
         (Some(process), _) => {
             usage.raise_to(process.minder.usage);
@@ -78,7 +80,7 @@ pub(crate) async fn run(context: &Context, attempt: Attempt) -> FinishedAttempt 
         ..FinishedAttempt::new(assignment.attempt, outcome)
     };
     match result {
-        Ok(output) => FinishedAttempt { output, ..finished(ReportedOutcome::Succeeded) },
+        Ok(output) => FinishedAttempt { output, object: pushed_as, ..finished(ReportedOutcome::Succeeded) },
         Err(Failure::Command(error)) => {
             FinishedAttempt { error: Some(error), failed_output, ..finished(ReportedOutcome::Failed) }
         }
@@ -210,8 +212,13 @@ async fn execute(
         None => folder.pack_files(assignment.split.as_ref(), &mut writer).await?,
     };
     // Only beside a very short task does a file cost anything.
-    let may_stay_in_memory = (*was_sent_ahead || assignment.worker) && parts.is_none();
+    let may_stay_in_memory =
+        (*was_sent_ahead || assignment.worker) && parts.is_none() && !context.pushes_output;
     let (written, output) = writer.finish(may_stay_in_memory).await.map_err(unwritable)?;
+    if context.pushes_output {
+        started.pushed_as = push::send(context, assignment.attempt, &written, output).await?;
+        return Ok(Some(Output { parts, ..output }));
+    }
     let copy = PartitionCopy {
         dataset: target.dataset.to_string(),
         index: target.index,

@@ -1,15 +1,21 @@
 //! What starts and stops executors.
 //!
 //! A launcher decides nothing. It is called after the intent is committed, may be called again for
-//! the same executor at any time, and must then do no harm.
+//! the same executor at any time, and must then do no harm. docs/launchers.md says what every one must do.
 
 mod kubernetes;
 mod local;
+mod program;
+mod roster;
+mod script;
+mod slurm;
 
 use async_trait::async_trait;
 pub use kubernetes::{Cluster, PodLauncher};
 pub use local::LocalLauncher;
-use slackwater_model::{Duration, ExecutorId, LauncherSpec, Resources};
+pub use script::{ScriptLauncher, Scripts};
+use slackwater_model::{Duration, ExecutorId, LauncherSpec, Resources, limits};
+pub use slurm::SlurmLauncher;
 
 #[async_trait]
 pub trait Launcher: Send + Sync {
@@ -45,6 +51,27 @@ impl Launch {
         let memory = (self.resources.memory() > 0).then(|| ("MEMORY", self.resources.memory().to_string()));
         memory.into_iter().chain((!counts.is_empty()).then(|| ("RESOURCES", counts.join(" "))))
     }
+
+    /// All that an executor on some other machine must be told.
+    fn remote_variables(&self) -> impl Iterator<Item = (String, String)> {
+        let fixed = [
+            ("URL", self.url.clone()),
+            ("TOKEN", self.token.clone()),
+            ("GROUP", self.group.clone()),
+            ("SLOTS", self.slots.to_string()),
+            ("LISTEN", "auto".to_owned()),
+            ("GIVE_UP_AFTER", limits::OUTAGE.to_string()),
+        ];
+        fixed
+            .into_iter()
+            .chain(self.resource_variables())
+            .map(|(name, value)| (format!("SLACKWATER_{name}"), value))
+    }
+
+    /// A script that is traced prints it.
+    fn without_token(&self, text: &str) -> String {
+        text.replace(&self.token, "…")
+    }
 }
 
 /// Something that a launcher has seen of an executor.
@@ -57,11 +84,14 @@ pub struct Report {
 /// Each text completes "the executor …".
 #[derive(Clone, Debug, PartialEq)]
 pub enum News {
+    /// It waits in a queue.
+    Pending(String),
+    /// It has left any queue, and its machine answers.
+    Running,
     /// It cannot start as things stand, but may yet.
     Stuck(String),
     /// Its machine has stopped answering, so its end would go unseen.
     OutOfTouch,
-    BackInTouch,
     /// It will be killed after this time.
     Leaving(String, Duration),
     Ended(String),

@@ -29,22 +29,8 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use crate::{Error, Launch, Launcher, News, Report};
+use crate::{Error, Launch, Launcher, News, Report, program};
 
-/// An allow-list, since the server's environment may hold any number of credentials.
-const INHERITED: &[&str] = &[
-    "PATH",
-    "HOME",
-    "USER",
-    "LOGNAME",
-    "SHELL",
-    "LANG",
-    "LANGUAGE",
-    "TZ",
-    "TMPDIR",
-    "SSL_CERT_FILE",
-    "SSL_CERT_DIR",
-];
 /// Time for an executor to end its tasks, which it gives two seconds.
 const STOP_GRACE: Duration = Duration::from_secs(5);
 const STOP_POLL: Duration = Duration::from_millis(10);
@@ -129,16 +115,14 @@ impl LocalLauncher {
         };
         let own_command =
             command.as_ref().map(|command| command.iter().map(OsString::from).collect::<Vec<_>>());
-        let (program, arguments) = (own_command.as_ref().unwrap_or(&self.0.bundled_command).split_first())
+        let (file, arguments) = (own_command.as_ref().unwrap_or(&self.0.bundled_command).split_first())
             .ok_or_else(|| Error("the executor's command is empty".to_owned()))?;
         let log = home.create(&self.0.installation).map_err(|error| home.error("create", &error))?;
-        let is_inherited =
-            |name: &OsString| name.to_str().is_some_and(|n| INHERITED.contains(&n) || n.starts_with("LC_"));
 
-        let child = Command::new(program)
+        let child = Command::new(file)
             .args(arguments)
             .env_clear()
-            .envs(std::env::vars_os().filter(|(name, _)| is_inherited(name)))
+            .envs(program::inherited(&["TMPDIR"]))
             .env("SLACKWATER_WORK_DIR", home.work_dir())
             .env("SLACKWATER_GIVE_UP_AFTER", limits::OUTAGE.to_string())
             .envs(launch.resource_variables().map(|(name, value)| (format!("SLACKWATER_{name}"), value)))
@@ -157,7 +141,7 @@ impl LocalLauncher {
             // A group of its own keeps the terminal's Ctrl-C away, and lets a stop reach its children.
             .process_group(0)
             .spawn();
-        child.map_err(|error| Error(format!("cannot run {}: {error}", program.display())))
+        child.map_err(|error| Error(format!("cannot run {}: {error}", file.display())))
     }
 
     async fn watch_child(self, executor: ExecutorId, mut child: Child, group: Option<Pid>) {
@@ -240,7 +224,7 @@ impl Launcher for LocalLauncher {
 }
 
 /// One that was killed had no chance to say why, so its last words would mislead.
-fn describe(status: ExitStatus, last_words: Option<String>) -> String {
+pub(crate) fn describe(status: ExitStatus, last_words: Option<String>) -> String {
     match (status.code(), status.signal().and_then(|signal| Signal::try_from(signal).ok())) {
         (Some(code), _) => format!(
             "exited with code {code}{}",

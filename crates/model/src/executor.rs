@@ -63,6 +63,14 @@ pub struct Executor {
     #[cfg(feature = "latest")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub used: Option<crate::Resources>,
+    /// When its time limit runs out, if it has one. It is drained before that.
+    #[cfg(feature = "latest")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ends_at: Option<Time>,
+    /// Nobody can reach it, so it sends each task's output to the store.
+    #[cfg(feature = "latest")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub pushes_output: bool,
 }
 
 #[cfg(feature = "latest")]

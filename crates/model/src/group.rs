@@ -5,6 +5,7 @@ mod pods;
 mod pools;
 mod rules;
 mod settings;
+mod slurm;
 
 use std::collections::BTreeMap;
 
@@ -218,6 +219,10 @@ pub struct GroupStatus {
     #[cfg(feature = "latest")]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pools: Vec<PoolStatus>,
+    /// Those of its booting slots that wait in a launcher's queue, such as Slurm's.
+    #[cfg(feature = "latest")]
+    #[serde(default)]
+    pub pending_slots: u64,
 }
 
 /// A group's slots by the state of their executor.

@@ -172,3 +172,12 @@ pub const USAGE_SAMPLE: u32 = 5000;
 /// Partitions of which one request fetches a part from an executor, and the largest part that comes with the answer.
 pub const PARTS_PER_BATCH: usize = 64;
 pub const BATCHED_PART_BYTES: u64 = 128 << 10;
+/// The `options` of a `slurm` launcher, and the length of each. A list of nodes to exclude can be long.
+pub const SLURM_OPTIONS: usize = 100;
+pub const SLURM_OPTION_BYTES: usize = 16 << 10;
+/// Its `setup`; the controller keeps a copy for each allocation.
+pub const SLURM_SETUP_BYTES: usize = 64 << 10;
+/// The longest that a launcher's script may be given. A stop is given up on after as long.
+pub const SCRIPT_TIME: Duration = OUTAGE;
+/// What `squeue` or a `list` script prints; a site's whole queue is smaller.
+pub const LISTING_BYTES: u64 = 64 << 20;

@@ -32,13 +32,18 @@ pub struct Registration {
     /// partitions in one answer, and with `logs` the logs of running tasks. With `upload` it sends partitions to
     /// presigned URLs. Only with `files`, `exit_codes` and `workers` does it get tasks that have `files`,
     /// `ok_exit_codes` and `worker`. Likewise with `resources` for those that have `resources`, and with `parts` for
-    /// those that write or read parts. Only with `engines` can it join a group that has an `engine`.
+    /// those that write or read parts. Only with `engines` can it join a group that has an `engine`. With `push`
+    /// it sends its output to the store if nobody can reach it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub capabilities: Option<Vec<String>>,
     /// Its `memory`, and the count of anything else that it has besides slots.
     #[cfg(feature = "latest")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resources: Option<crate::Resources>,
+    /// How long it can stay from now on, if that is limited.
+    #[cfg(feature = "latest")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_limit_ms: Option<u64>,
 }
 
 impl Registration {
@@ -54,6 +59,10 @@ impl Registration {
         #[cfg(feature = "latest")]
         if self.resources.as_ref().is_some_and(|all| all.iter().count() > limits::RESOURCES) {
             faults.add("resources", format!("must name at most {} resources", limits::RESOURCES));
+        }
+        #[cfg(feature = "latest")]
+        if self.time_limit_ms > Some(crate::Duration::MAX.as_millis()) {
+            faults.add("time_limit_ms", format!("must be at most {}", crate::Duration::MAX.as_millis()));
         }
         faults.label("name", self.name.as_deref());
         faults.label("host", self.host.as_deref());
@@ -77,6 +86,19 @@ pub struct Registered {
     #[cfg(feature = "latest")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub engine: Option<crate::EngineSpec>,
+    /// Nobody can reach it, so it is to send each task's output with `PUT /attempts/{id}/output`, and keep none.
+    #[cfg(feature = "latest")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub pushes_output: bool,
+}
+
+/// An attempt's output that has arrived in the store. It counts once the attempt's result names it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(may_grow, non_exhaustive)]
+pub struct PushedOutput {
+    pub object: uuid::Uuid,
+    /// Of the bytes that arrived.
+    pub sha256: Checksum,
 }
 
 /// One numbered snapshot of an executor.
@@ -227,6 +249,10 @@ pub struct FinishedAttempt {
     #[cfg(feature = "latest")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cpu_ms: Option<u64>,
+    /// From an executor that pushes its output, the `object` that it was told of.
+    #[cfg(feature = "latest")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub object: Option<uuid::Uuid>,
 }
 
 /// The start of a failed attempt's standard output.
@@ -272,6 +298,8 @@ impl FinishedAttempt {
             peak_memory_bytes: None,
             #[cfg(feature = "latest")]
             cpu_ms: None,
+            #[cfg(feature = "latest")]
+            object: None,
         }
     }
 }

@@ -68,9 +68,9 @@ mod tests {
 
     #[test]
     fn an_unknown_launcher_is_kept_whole_and_a_broken_known_one_is_refused() {
-        let written = json!({ "kind": "slurm", "time": "4h" });
+        let written = json!({ "kind": "nomad", "time": "4h" });
         let launcher: LauncherSpec = from_value(written.clone()).unwrap();
-        assert_eq!((launcher.kind(), json!(launcher)), ("slurm", written));
+        assert_eq!((launcher.kind(), json!(launcher)), ("nomad", written));
         assert!(from_value::<LauncherSpec>(json!({ "kind": "kubernetes" })).is_err());
     }
 

@@ -4,7 +4,7 @@ use std::ops::AddAssign;
 
 use slackwater_model::{AttemptOutcome, DatasetId, ExecutorId, JobId, Lifetime, Time};
 use slackwater_records::{
-    ClosedAttempt, Content, CopyKey, DatasetRecord, LateReport, MetricEvent, NewEvent, OpenAttempt,
+    ClosedAttempt, Content, CopyKey, DatasetRecord, LateReport, MetricEvent, NewEvent, ObjectId, OpenAttempt,
     PartitionKey,
 };
 
@@ -54,6 +54,8 @@ pub enum Fact {
     /// Its total, and whether that may grow further.
     OutputGrew(DatasetId, u32, bool),
     OutputWritten(CopyKey, Content),
+    /// It is in this object, and on no executor.
+    OutputPushed(ObjectId, Content),
     /// Whether the stages that read it are done with it.
     OutputConsumed(DatasetId, bool),
     /// The same for a single partition.

@@ -118,6 +118,9 @@ impl Fleet {
         if let Some((problem, _)) = record.health.problem() {
             explanation += &format!(" It {}.", problem.trim_end_matches('.'));
         }
+        if record.pushes_output() {
+            explanation += " Nobody can reach it, so it sends its output to the store.";
+        }
         if let Some(note) = &record.launcher_note {
             explanation += &format!(" It {note}.");
         }

@@ -123,7 +123,12 @@ impl Group {
     pub fn move_back_offs(&mut self, shift: Shift) {
         let memory = &mut self.record.memory;
         for pool in memory.pools.values_mut().chain([&mut memory.own]) {
-            for time in [&mut pool.demand_since, &mut pool.next_launch_at, &mut pool.last_scale_down_at] {
+            for time in [
+                &mut pool.demand_since,
+                &mut pool.next_launch_at,
+                &mut pool.last_scale_down_at,
+                &mut pool.needless_since,
+            ] {
                 *time = time.map(shift);
             }
             for failure in [&mut pool.launch_failure, &mut pool.ended_launch_failure].into_iter().flatten() {

@@ -37,7 +37,7 @@ pub use job::Job;
 pub use lost_inputs::HolderVerdict;
 pub use mend::Mend;
 pub use shapes::Rank;
-use slackwater_model::{AttemptId, DatasetId, ExecutorId, JobId, Time};
+use slackwater_model::{AttemptId, DatasetId, Duration, ExecutorId, JobId, Time};
 use slackwater_records::{JobRecord, OpenAttempt, Queue, StageDefinition, TaskKey, TaskRecord};
 pub use stage::{ReadyTask, Stage};
 pub use submit::{DEFAULT_MAX_ATTEMPTS, Submission};
@@ -153,7 +153,7 @@ impl Jobs {
         self.attempts.get(&executor).unwrap_or(&NONE)
     }
 
-    /// The tasks that could start now. This and the next four hold once the jobs are settled.
+    /// The tasks that could start now. This and the next five hold once the jobs are settled.
     pub fn runnable(&self) -> u64 {
         self.index.queue.runnable
     }
@@ -165,6 +165,11 @@ impl Jobs {
     /// Since when the longest-waiting of those has been ready.
     pub fn waiting_since(&self) -> Option<Time> {
         self.index.waiting_since.least()
+    }
+
+    /// The least `timeout` of those, which is zero if one has none.
+    pub fn shortest_timeout(&self) -> Option<Duration> {
+        self.index.shortest_timeout.least()
     }
 
     pub fn has_stages_to_come(&self) -> bool {

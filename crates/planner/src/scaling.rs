@@ -1,14 +1,17 @@
 //! The scale keeper's decision for one round of one pool, which in a group without `pools` is the whole group.
 
 mod drains;
+mod endings;
 mod explain;
 mod grow;
 mod peers;
+mod pending;
 mod shrink;
 mod way_out;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use endings::Ending;
 use grow::Growth;
 use slackwater_model::{AllocationPolicy, ExecutorId, ExecutorState, Origin, OwnWork, StoreName, Time};
 use slackwater_records::{DrainCause, GoneReason, PoolMemory};
@@ -35,6 +38,8 @@ pub struct Snapshot {
     /// If tasks or executors differ, so that a count of slots does not say what is missing.
     pub packing: Option<Packing>,
     pub other_pools: OtherPools,
+    /// How many executors may be booting at a time, if its launcher limits that.
+    pub max_pending: Option<u32>,
 }
 
 /// What comes of packing the backlog into executors.
@@ -43,6 +48,8 @@ pub struct Packing {
     pub missing_executors: u64,
     /// Tasks that do not fit now, and would not fit a further executor either.
     pub beyond_help: u64,
+    /// Executors that wait in their launcher's queue, and that no task is left for.
+    pub unused_pending: u64,
 }
 
 /// What the group's other pools have to do with where data goes.
@@ -98,6 +105,10 @@ pub struct ExecutorView {
     pub serves_data: bool,
     /// How much it can be handed, if it takes hand-offs.
     pub room_bytes: Option<u64>,
+    /// If it waits in its launcher's queue, what for. Completes "it …".
+    pub pending_because: Option<String>,
+    /// If it has a time limit.
+    pub ending: Option<Ending>,
 }
 
 impl ExecutorView {
@@ -123,6 +134,8 @@ impl ExecutorView {
             unplaced_bytes: None,
             serves_data: true,
             room_bytes: Some(u64::MAX),
+            pending_because: None,
+            ending: None,
         }
     }
 
@@ -131,7 +144,13 @@ impl ExecutorView {
     }
 
     fn is_usable(&self) -> bool {
-        !self.is_short_of_disk && self.set_aside_since.is_none()
+        !self.is_short_of_disk
+            && self.set_aside_since.is_none()
+            && self.ending.is_none_or(Ending::leaves_slots_usable)
+    }
+
+    fn awaits_successor(&self) -> bool {
+        self.ending.is_some_and(|ending| ending.awaits_successor)
     }
 
     fn kept_because(&self) -> Option<&str> {
@@ -187,11 +206,14 @@ pub fn plan(snapshot: Snapshot, memory: PoolMemory, policy: &AllocationPolicy, n
     let mut round =
         Round { snapshot, policy, now, spares: BTreeSet::new(), plan: Plan { memory, ..Plan::default() } };
 
+    // First, since the snapshot has the last copies only of those that were draining already.
     round.advance_drains();
+    round.begin_last_drains();
     let growth = if policy.enabled {
         round.begin_required_drains();
         let idle = round.observe_idleness();
         let growth = round.scale_up().or_else(|| round.launch_peer());
+        round.cancel_needless_launches(growth.is_some());
         match growth {
             None => round.scale_down(&idle),
             Some(Growth::AtMaximum) => round.replace_one_that_is_set_aside(),
@@ -229,7 +251,12 @@ impl Round<'_> {
         self.sum(|executor| executor.slots)
     }
 
-    /// Capacity less the free slots of executors that are short of disk or set aside.
+    /// Capacity less the executors whose successors are due. The minimum and the maximum go by this.
+    fn lasting_capacity(&self) -> u64 {
+        self.sum(|executor| if executor.awaits_successor() { 0 } else { executor.slots })
+    }
+
+    /// Capacity less the free slots of executors that are short of disk, set aside or near their end.
     fn usable_capacity(&self) -> u64 {
         self.sum(|executor| if executor.is_usable() { executor.slots } else { executor.running })
     }

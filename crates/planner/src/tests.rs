@@ -3,6 +3,7 @@ mod expiry;
 mod flow;
 mod forecasts;
 mod launch_failures;
+mod lives;
 mod own_work;
 mod recorded;
 mod scaling_properties;

@@ -5,6 +5,7 @@ mod blame;
 mod data_checks;
 mod drain_outlook;
 mod hand_off;
+mod lives;
 mod orders;
 mod packing;
 mod placement;

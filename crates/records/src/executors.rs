@@ -32,6 +32,9 @@ pub struct ExecutorRecord {
     pub registered_with: Option<TokenId>,
     /// Of its pod, if it is one. The empty name is the server's own.
     pub namespace: Option<String>,
+    /// The launcher that started it, if that is a script. Only it knows where the executor is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub script: Option<Box<LauncherSpec>>,
     /// Why it does not start, or is being removed, as its launcher sees it. Completes "it …".
     pub launcher_note: Option<String>,
     pub launcher_version: i64,
@@ -50,8 +53,10 @@ pub struct ExecutorRecord {
     pub last_busy_at: Option<Time>,
     pub has_worked: bool,
     pub health: Health,
-    /// When its boot, drain or stop is given up on, according to its state.
+    /// When its boot, drain or stop is given up on, according to its state. A wait in a launcher's queue has none.
     pub deadline: Option<Time>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub life: Option<Life>,
     pub drain_cause: Option<DrainCause>,
     pub gone_reason: Option<GoneReason>,
     pub gone_at: Option<Time>,
@@ -78,6 +83,24 @@ impl ExecutorRecord {
     pub fn is_external(&self) -> bool {
         self.launcher == LauncherKind::External
     }
+
+    /// Whether it waits in its launcher's queue.
+    pub fn is_pending(&self) -> bool {
+        self.state == ExecutorState::Booting && self.deadline.is_none()
+    }
+
+    pub fn pushes_output(&self) -> bool {
+        self.can(Capability::Push) && self.data_url.is_none()
+    }
+}
+
+/// Of an executor with a time limit, from its registration on.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Life {
+    pub ends_at: Time,
+    pub length: Duration,
+    /// How long it took to come after its launch, and so what to expect of its successor.
+    pub waited: Duration,
 }
 
 /// What started an executor, and so must stop it. Its group may have another launcher by now.
@@ -88,6 +111,8 @@ pub enum LauncherKind {
     External,
     Local,
     Kubernetes,
+    Slurm,
+    Script,
 }
 
 impl LauncherKind {
@@ -95,6 +120,8 @@ impl LauncherKind {
         match spec {
             LauncherSpec::Local { .. } => Self::Local,
             LauncherSpec::Kubernetes { .. } => Self::Kubernetes,
+            LauncherSpec::Slurm { .. } => Self::Slurm,
+            LauncherSpec::Script { .. } => Self::Script,
             _ => Self::External,
         }
     }
@@ -139,6 +166,8 @@ pub enum Capability {
     Resources,
     /// It writes and reads the parts of partitions.
     Parts,
+    /// It sends its output to the store if nobody can reach it.
+    Push,
 }
 
 /// For readers only: counted afresh from attempts and copies whenever an executor is saved.

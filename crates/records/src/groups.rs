@@ -119,6 +119,9 @@ pub struct PoolMemory {
     /// How often the ramp's step has doubled.
     pub doublings: u32,
     pub last_scale_down_at: Option<Time>,
+    /// Since when some executors that wait in their launcher's queue have not been needed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub needless_since: Option<Time>,
     pub launch_failure: Option<LaunchFailure>,
     /// The failure that the last registration ended. The count goes on if that executor then dies at once.
     pub ended_launch_failure: Option<LaunchFailure>,

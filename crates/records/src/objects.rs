@@ -20,7 +20,7 @@ pub struct ObjectRecord {
     pub index: u32,
     pub store: StoreName,
     pub state: ObjectState,
-    /// The executor that has its bytes; `None` if a user uploads them.
+    /// The executor that has its bytes; `None` if they are sent to the server, by a user or an executor.
     pub source: Option<ExecutorId>,
     pub bytes: u64,
     /// The server that writes or deletes it, or that wrote it.

@@ -8,6 +8,7 @@ mod failures;
 mod gauges;
 mod groups;
 mod jobs;
+mod launchers;
 mod objects;
 mod placement;
 mod pods;

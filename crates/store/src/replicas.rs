@@ -73,14 +73,14 @@ impl Store {
         query.fetch_all(&self.writers).in_time().await
     }
 
-    /// The servers with local executors to start or stop, by group, that were silent for `silence` while `witness`
+    /// The servers with executors that only they can start or stop, by group, that were silent for `silence` while `witness`
     /// was present. After an outage of the database everyone has been silent, and nobody is away.
     pub async fn hosts_away(&self, witness: HostId, silence: Duration) -> Result<Vec<(GroupId, HostId)>> {
         let query = sqlx::query!(
             r#"SELECT DISTINCT group_id, launched_by AS "launched_by!"
                FROM replicas AS witness, LATERAL (SELECT seen_at - $2::bigint * interval '1 ms') AS span (since), executors
                WHERE host_id = $1 AND present_since < since
-                 AND gone_at IS NULL AND state IN ('booting', 'stopping') AND launcher = 'local'
+                 AND gone_at IS NULL AND state IN ('booting', 'stopping') AND launcher IN ('local', 'slurm', 'script')
                  AND NOT EXISTS (SELECT FROM replicas WHERE host_id = launched_by AND seen_at > since)"#,
             witness.0,
             silence.as_millis().cast_signed()

@@ -250,6 +250,8 @@ struct Finished {
     peak_memory_bytes: Loose<u64>,
     #[serde(default)]
     cpu_ms: Loose<u64>,
+    #[serde(default)]
+    object: Loose<uuid::Uuid>,
 }
 
 impl Finished {
@@ -266,6 +268,7 @@ impl Finished {
             failed_output: self.failed_output.valid(),
             peak_memory_bytes: self.peak_memory_bytes.valid(),
             cpu_ms: self.cpu_ms.valid(),
+            object: self.object.valid(),
         }
     }
 }

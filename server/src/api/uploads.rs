@@ -1,19 +1,22 @@
 //! Routes that bring data in.
 
 use axum::{Json, extract::State, http::StatusCode};
-use slackwater_model::{Dataset, DatasetId, DatasetSpec, Partition};
+use slackwater_model::{AttemptId, Dataset, DatasetId, DatasetSpec, Partition, PushedOutput};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::reads::Binary;
 use crate::{
     app::App,
-    auth::User,
+    auth::{Caller, User},
     error::Result,
     http::{body::Body, extract::Path},
 };
 
 pub(super) fn routes() -> OpenApiRouter<App> {
-    OpenApiRouter::new().routes(routes!(create_dataset)).routes(routes!(upload_partition))
+    OpenApiRouter::new()
+        .routes(routes!(create_dataset))
+        .routes(routes!(upload_partition))
+        .routes(routes!(push_attempt_output))
 }
 
 /// Create a dataset to upload
@@ -45,4 +48,19 @@ async fn upload_partition(
     body: Body,
 ) -> Result<Json<Partition>> {
     app.upload_partition(&user, partition, body.length(), body.chunks()).await.map(Json)
+}
+
+/// Send an open attempt's output to the store
+///
+/// For an executor that nobody can reach. It then names the `object` in the attempt's result.
+#[utoipa::path(put, path = "/attempts/{id}/output", tag = "protocol",
+    request_body(content = Binary, content_type = "application/octet-stream"),
+    responses((status = 200, description = "It has arrived.", body = PushedOutput)))]
+async fn push_attempt_output(
+    State(app): State<App>,
+    caller: Caller,
+    Path(id): Path<AttemptId>,
+    body: Body,
+) -> Result<Json<PushedOutput>> {
+    app.push_output(&caller, id, body.length(), body.chunks()).await.map(Json)
 }

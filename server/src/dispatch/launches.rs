@@ -15,7 +15,7 @@ use tokio_util::{
 
 use super::Dispatch;
 use crate::{
-    launchers::Launchers,
+    launchers::{Launchers, Site},
     secrets::{ExecutorClaim, Purpose},
 };
 
@@ -38,6 +38,7 @@ enum Work {
         _guard: Option<DropGuard>,
     },
     Stop {
+        site: Site,
         _task: AbortOnDropHandle<()>,
     },
 }
@@ -58,12 +59,15 @@ impl Launches {
             {
                 continue;
             }
+            let site = || self.launchers.site_of(executor, &ledger.pool_of(executor).launcher);
             let work = match (executor.state, earlier.remove(&executor.id)) {
-                (ExecutorState::Booting, None) => Some(self.launch(ledger, executor)),
+                (ExecutorState::Booting, None) => Some(self.launch(ledger, executor, site())),
                 (ExecutorState::Booting, work) => work,
-                (ExecutorState::Stopping, None) => Some(self.stop(ledger.group().id, executor, None)),
                 (ExecutorState::Stopping, Some(Work::Launch { task, .. })) => {
-                    Some(self.stop(ledger.group().id, executor, Some(task)))
+                    Some(self.stop(ledger.group().id, executor.id, site(), Some(task)))
+                }
+                (ExecutorState::Stopping, work) if !matches!(&work, Some(Work::Stop { site: own, .. }) if *own == site()) => {
+                    Some(self.stop(ledger.group().id, executor.id, site(), None))
                 }
                 (_, Some(Work::Launch { task, .. })) => Some(Work::Launch { task, _guard: None }),
                 (_, work) => work,
@@ -72,8 +76,8 @@ impl Launches {
         }
     }
 
-    fn launch(&self, ledger: &Ledger, record: &ExecutorRecord) -> Work {
-        let (group, executor, namespace) = (ledger.group().id, record.id, record.namespace.clone());
+    fn launch(&self, ledger: &Ledger, record: &ExecutorRecord, site: Site) -> Work {
+        let (group, executor) = (ledger.group().id, record.id);
         let PoolSettings { launcher, dynamic_allocation: policy, resources, .. } = ledger.pool_of(record);
         let launch = Launch {
             executor,
@@ -91,35 +95,40 @@ impl Launches {
         let (is_own, guard) = (record.launched_by == Some(self.host), called_off.clone().drop_guard());
         let task = tokio::spawn(async move {
             if is_own {
-                if let Err(Error(error)) = launchers.launch(namespace.as_deref(), launch).await {
+                if let Err(Error(error)) = launchers.launch(&site, launch).await {
                     dispatch.record(group, move |ledger| ledger.launch_failed(executor, &error)).await;
                 }
                 return;
             }
             // A failure here says nothing of a pod that the other replica has made, so it is not recorded.
             while called_off.run_until_cancelled(sleep(HEAD_START.to_std())).await.is_some() {
-                let Err(error) = launchers.launch(namespace.as_deref(), launch.clone()).await else { break };
+                let Err(error) = launchers.launch(&site, launch.clone()).await else { break };
                 tracing::warn!(%executor, %error, "cannot make sure of another replica's launch");
             }
         });
         Work::Launch { task: AbortOnDropHandle::new(task), _guard: Some(guard) }
     }
 
-    fn stop(&self, group: GroupId, record: &ExecutorRecord, launch: Option<AbortOnDropHandle<()>>) -> Work {
-        let (dispatch, launchers) = (self.dispatch.clone(), self.launchers.clone());
-        let (executor, namespace) = (record.id, record.namespace.clone());
+    fn stop(
+        &self,
+        group: GroupId,
+        executor: ExecutorId,
+        site: Site,
+        launch: Option<AbortOnDropHandle<()>>,
+    ) -> Work {
+        let (dispatch, launchers, own_site) = (self.dispatch.clone(), self.launchers.clone(), site.clone());
         let stop = async move {
             if let Some(launch) = launch {
                 // However it ended, stopping before then would find nothing and leave the process.
                 let _ = launch.await;
             }
             for failures in 1.. {
-                let Err(Error(error)) = launchers.stop(namespace.as_deref(), executor).await else { break };
+                let Err(Error(error)) = launchers.stop(&site, executor).await else { break };
                 dispatch.record(group, move |ledger| ledger.stop_failed(executor, &error)).await;
                 sleep(FIRST_STOP_RETRY.back_off(failures, LONGEST_STOP_RETRY).to_std()).await;
             }
             dispatch.record(group, move |ledger| ledger.stopped(executor)).await;
         };
-        Work::Stop { _task: AbortOnDropHandle::new(tokio::spawn(stop)) }
+        Work::Stop { site: own_site, _task: AbortOnDropHandle::new(tokio::spawn(stop)) }
     }
 }

@@ -37,9 +37,10 @@ impl Chore for RecordReports {
             let dispatch = self.dispatch.clone();
             self.background.spawn(async move {
                 let record = dispatch.record(found.group_id, move |ledger| match &news {
+                    News::Pending(why) => ledger.note_pending(executor, why),
+                    News::Running => ledger.note_started(executor),
                     News::Stuck(why) => ledger.note_stuck(executor, why),
-                    News::OutOfTouch => ledger.set_out_of_touch(executor, true),
-                    News::BackInTouch => ledger.set_out_of_touch(executor, false),
+                    News::OutOfTouch => ledger.note_out_of_touch(executor),
                     News::Leaving(why, time_left) => ledger.note_eviction(executor, why, *time_left),
                     News::Ended(how) => ledger.exited(executor, how),
                     News::OutOfMemory(how) => ledger.ran_out_of_memory(executor, how),

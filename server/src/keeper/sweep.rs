@@ -1,11 +1,15 @@
-//! Removing the processes and pods that no row accounts for.
+//! Removing the processes, pods and allocations that no row accounts for.
 
 use std::time::Duration;
 
 use futures_util::{StreamExt, future::join_all, stream};
+use slackwater_model::LauncherSpec;
 use slackwater_store::Store;
 
-use crate::{chores::Chore, launchers::Launchers};
+use crate::{
+    chores::Chore,
+    launchers::{Launchers, Site},
+};
 
 const STOPS_AT_ONCE: usize = 16;
 
@@ -18,20 +22,27 @@ pub struct Sweep {
 impl Chore for Sweep {
     const NAME: &str = "sweeping";
 
-    /// This is also what has every replica watch every namespace that is in use.
+    /// This is also what has every replica watch every site that is in use.
     async fn step(&mut self) -> anyhow::Result<Duration> {
-        let namespaces =
-            if self.launchers.allows("kubernetes") { self.store.namespaces().await? } else { Vec::new() };
-        self.launchers.cluster.forget_failing_except(&namespaces);
-        let places = [None].into_iter().chain(namespaces.into_iter().map(Some));
-        let outcomes = join_all(places.map(|namespace| self.sweep(namespace))).await;
+        let (launchers, in_use) = (&self.launchers, self.store.launchers_in_use().await?);
+        launchers.scripts.keep_only(&in_use);
+        launchers
+            .cluster
+            .forget_failing_except(&Vec::from_iter(in_use.iter().filter_map(LauncherSpec::namespace)));
+        let mut sites = vec![Site::Local];
+        for site in in_use.iter().map(Site::of).chain(launchers.slurm.has_jobs().then_some(Site::Slurm)) {
+            if launchers.may_look_at(&site) && !sites.contains(&site) {
+                sites.push(site);
+            }
+        }
+        let outcomes = join_all(sites.iter().map(|site| self.sweep(site))).await;
         outcomes.into_iter().collect::<anyhow::Result<()>>().map(|()| self.every)
     }
 }
 
 impl Sweep {
-    async fn sweep(&self, namespace: Option<String>) -> anyhow::Result<()> {
-        let launcher = self.launchers.of(namespace.as_deref()).await?;
+    async fn sweep(&self, site: &Site) -> anyhow::Result<()> {
+        let launcher = self.launchers.at(site).await?;
         // Listed before the rows are read: a row is committed before its launch, so a new one is never missed.
         let mut strays = launcher.list().await?;
         let accounted_for = self.store.executors_not_gone(&strays).await?;

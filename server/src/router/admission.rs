@@ -207,5 +207,8 @@ fn is_download(request: &Request) -> bool {
 }
 
 fn is_upload(request: &Request) -> bool {
-    request.method() == Method::PUT && request.uri().path().starts_with("/api/v1/datasets/")
+    request.method() == Method::PUT
+        && ["/api/v1/datasets/", "/api/v1/attempts/"]
+            .iter()
+            .any(|start| request.uri().path().starts_with(start))
 }

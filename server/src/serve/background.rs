@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Context;
-use slackwater_launcher::{Cluster, LocalLauncher};
+use slackwater_launcher::{Cluster, LocalLauncher, Scripts, SlurmLauncher};
 use slackwater_model::Duration;
 use slackwater_planner::Server;
 use slackwater_store::Store;
@@ -14,6 +14,7 @@ use super::{Options, pod_watches::CheckWatches, urls::Urls};
 use crate::{
     app::App,
     chores::{Background, Chore},
+    cluster_port::ClusterPort,
     data_dir::DataDir,
     dispatch::Dispatch,
     keeper::{MarkPods, RecordReports, Sweep, WatchEngines},
@@ -33,7 +34,7 @@ pub(super) async fn start(
     options: &Options,
     store: &Store,
     data_dir: &DataDir,
-    urls: &Urls,
+    (urls, cluster_port): (&Urls, ClusterPort),
     signer: &Signer,
     closing: &CancellationToken,
     background: &Background,
@@ -44,7 +45,18 @@ pub(super) async fn start(
     let program = std::env::current_exe().context("cannot find this program's own path")?;
     let (reporter, reports) = mpsc::unbounded_channel();
     let bundled_command = vec![program.into(), "executor".into(), "start".into()];
+    let (installation, list_every) = (signer.installation(), options.list_every.to_std());
+    let slurm = SlurmLauncher::new(
+        data_dir.slurm_jobs(),
+        &installation,
+        bundled_command.clone(),
+        list_every,
+        reporter.clone(),
+    );
     let launchers = Launchers {
+        slurm: Arc::new(slurm),
+        scripts: Arc::new(Scripts::new(installation, list_every, reporter.clone())),
+        cluster_port: Arc::new(cluster_port),
         local: Arc::new(LocalLauncher::new(
             data_dir.executors(),
             signer.installation(),
@@ -91,7 +103,7 @@ pub(super) async fn start(
     background.repeat(MarkPods { store: store.clone(), cluster: launchers.cluster.clone() });
     background.repeat(WatchEngines::new(store.clone(), dispatch.clone()));
     background.repeat(CheckWatches(launchers.cluster.clone()));
-    let every = options.heartbeat_timeout.min(LONGEST_SWEEP_PAUSE).to_std();
+    let every = options.heartbeat_timeout.min(LONGEST_SWEEP_PAUSE).to_std().min(list_every);
     background.repeat(Sweep { store: store.clone(), launchers, every });
     background.repeat(Prune { store: store.clone(), history: options.history });
     Ok((dispatch, relay))

@@ -11,6 +11,9 @@ use crate::{object_stores::StoreFlag, postgres, prune::SHORTEST_HISTORY};
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7420";
 const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(30);
 const SHORTEST_HEARTBEAT_TIMEOUT: Duration = Duration::from_millis(300);
+/// What the operators of clusters commonly ask for.
+const LIST_EVERY: Duration = Duration::from_secs(30);
+const SHORTEST_LIST_EVERY: Duration = Duration::from_millis(100);
 const HISTORY: Duration = Duration::from_mins(7 * 24 * 60);
 /// Groups write in parallel, each over one connection; more than this only adds contention.
 const DATABASE_CONNECTIONS: u32 = 20;
@@ -44,10 +47,13 @@ pub struct Options {
     /// The PEM private key of --tls-cert
     #[arg(long, env = "SLACKWATER_TLS_KEY", requires = "tls_cert", value_name = "FILE")]
     pub tls_key: Option<PathBuf>,
-    /// The launchers that groups may have. Without `local`, nobody can run a command on this machine
+    /// The launchers that groups may have. Without `local`, `slurm` and `script`, nobody can run a command on this machine
     #[arg(long, env = "SLACKWATER_LAUNCHERS", value_delimiter = ',', value_name = "KINDS")]
     #[arg(value_parser = PossibleValuesParser::new(LauncherSpec::KINDS), default_values = LauncherSpec::KINDS)]
     pub launchers: Vec<String>,
+    /// How often to ask Slurm, or a `list` script, about executors
+    #[arg(long, env = "SLACKWATER_LIST_EVERY", default_value_t = LIST_EVERY, value_name = "DURATION")]
+    pub list_every: Duration,
     /// An object store that groups may name: s3://, gs://, az:// or file://. Repeat it for several
     #[arg(long = "store", env = "SLACKWATER_STORE", value_delimiter = ',', value_name = "NAME=URL")]
     pub stores: Vec<StoreFlag>,
@@ -86,6 +92,7 @@ impl Default for Options {
             tls_key: None,
             launchers: LauncherSpec::KINDS.iter().map(ToString::to_string).collect(),
             heartbeat_timeout: HEARTBEAT_TIMEOUT,
+            list_every: LIST_EVERY,
             history: HISTORY,
             admin_token: None,
             temporary: false,
@@ -99,6 +106,10 @@ impl Options {
         ensure!(
             self.heartbeat_timeout >= SHORTEST_HEARTBEAT_TIMEOUT,
             "--heartbeat-timeout must be at least {SHORTEST_HEARTBEAT_TIMEOUT}"
+        );
+        ensure!(
+            self.list_every >= SHORTEST_LIST_EVERY,
+            "--list-every must be at least {SHORTEST_LIST_EVERY}"
         );
         ensure!(self.history >= SHORTEST_HISTORY, "--history must be at least {SHORTEST_HISTORY}");
         ensure!(self.database_connections >= 2, "--database-connections must be at least 2");

@@ -109,7 +109,7 @@ impl App {
             group.effective.all_pools().iter().filter(|it| it.launcher.can_launch())
         {
             let who = if name == PoolSettings::OWN { "it".to_owned() } else { format!("its pool {name}") };
-            let checked = self.dispatch.launchers().check(launcher, launcher.namespace().as_deref()).await;
+            let checked = self.dispatch.launchers().check(launcher).await;
             checked.map_err(|error| format!("{who} cannot launch: {error}"))?;
         }
         status

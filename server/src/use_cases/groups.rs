@@ -101,7 +101,7 @@ fn etag(id: GroupId, version: i64) -> String {
     format!("\"{id}.{version}\"")
 }
 
-/// A launcher's command, environment and template, and a worker's arguments, may hold credentials, so only an admin sees them.
+/// A launcher's commands, environment and template, and a worker's arguments, may hold credentials, so only an admin sees them.
 fn shown_to(user: &User, mut group: Group) -> Group {
     if user.may(Permission::Administer) {
         return group;
@@ -109,13 +109,7 @@ fn shown_to(user: &User, mut group: Group) -> Group {
     group.spec.engine.iter_mut().for_each(|engine| engine.args = None);
     let of_pools =
         group.spec.pools.iter_mut().flat_map(|pools| pools.values_mut()).map(|pool| &mut pool.launcher);
-    for launcher in of_pools.chain([&mut group.spec.launcher]) {
-        match launcher {
-            LauncherSpec::Local { command, env } => (*command, *env) = (None, None),
-            LauncherSpec::Kubernetes { pod_template, .. } => *pod_template = None,
-            _ => {}
-        }
-    }
+    of_pools.chain([&mut group.spec.launcher]).for_each(LauncherSpec::hide_secrets);
     Group::new(group.name, group.spec)
 }
 

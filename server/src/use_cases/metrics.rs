@@ -68,6 +68,9 @@ impl Gauges {
         each("problem_slots", "Slots of executors that have a problem", &|status| {
             status.problem_slots as f64
         });
+        each("pending_slots", "Booting slots that wait in a launcher's queue", &|status| {
+            status.pending_slots as f64
+        });
         each("backlog_tasks", "Tasks that could start if there were slots", &|status| status.backlog as f64);
         each("backlog_age_seconds", "How long the oldest of them has been ready", &|status| {
             age(status.waiting_since)

@@ -7,7 +7,7 @@ use slackwater_model::{
     SyncState,
 };
 use slackwater_planner::Start;
-use slackwater_records::TaskKey;
+use slackwater_records::{ExecutorRecord, TaskKey};
 
 use crate::{
     app::App,
@@ -55,18 +55,19 @@ impl App {
             None => None,
         };
         let register = self.dispatch.write(group, move |ledger| {
-            let (id, interval) = ledger.register(&registration, launched)?;
+            let (id, interval) = ledger.register_checked(&registration, launched, verdict.as_ref())?;
             ledger.note_token(id, token);
-            verdict.iter().for_each(|verdict| ledger.data_checked(id, None, verdict));
-            Ok((id, interval, ledger.settings().engine.clone()))
+            let pushes_output = ledger.executor(id).is_some_and(ExecutorRecord::pushes_output);
+            Ok((id, interval, ledger.settings().engine.clone(), pushes_output))
         });
-        let (id, interval, engine) = register.await?;
+        let (id, interval, engine, pushes_output) = register.await?;
         Ok(Registered {
             id,
             token: self.signer.token(ExecutorClaim { purpose: Purpose::Sync, group, executor: id }),
             data_key: self.signer.data_key(id),
             heartbeat_interval_ms: interval.as_millis(),
             engine,
+            pushes_output,
         })
     }
 

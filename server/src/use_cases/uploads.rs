@@ -1,4 +1,4 @@
-//! Bringing data in: a dataset, and then the bytes of each of its partitions.
+//! Bringing data in: a dataset and then the bytes of each of its partitions, or the output that an executor pushes.
 
 use std::sync::{Mutex, PoisonError};
 
@@ -6,9 +6,11 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
-use slackwater_model::{Checksum, Dataset, DatasetId, DatasetSpec, Document, Partition, Problem, limits};
+use slackwater_model::{
+    AttemptId, Checksum, Dataset, DatasetId, DatasetSpec, Document, Partition, Problem, PushedOutput, limits,
+};
 use slackwater_planner::{Ledger, WriteFault, dataset_taken};
-use slackwater_records::{Content, GroupId, ObjectKey};
+use slackwater_records::{Content, GroupId, ObjectId, ObjectKey};
 use slackwater_store::InGroup;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
@@ -16,8 +18,9 @@ use uuid::Uuid;
 use super::{datasets::check_index, stored::unreachable_store};
 use crate::{
     app::App,
-    auth::{Permission, User},
+    auth::{Caller, Permission, User, forbidden},
     error::{Error, Result},
+    secrets::{ExecutorClaim, Purpose},
 };
 
 /// A body that does not say its length must fit the most parts of the usual size.
@@ -49,24 +52,9 @@ impl App {
     ) -> Result<Partition> {
         let InGroup { group_id: group, item } = self.find_dataset(user, Permission::Use, &id).await?;
         check_index(&item, index)?;
-        if length > Some(limits::PARTITION_BYTES) {
-            return Err(too_large().into());
-        }
-        let app = self.clone();
-        // In a task of its own, so that what a caller has broken off is still cleared away.
-        let upload = async move {
-            let key = app.dispatch.write(group, move |ledger| ledger.begin_upload(&id, index)).await?;
-            let given_up = CancellationToken::new();
-            let write = app.write_upload(group, &key, length, body, &given_up);
-            let content = app.dispatch.under_lease(group, key.id, &given_up, write).await?;
-            let finished =
-                app.dispatch.write(group, move |ledger| ledger.finish_upload(key.id, content)).await;
-            if let Err(refusal) = &finished {
-                app.give_up(group, &key, WriteFault::Source(refusal.to_string())).await;
-            }
-            finished.map(|()| content)
-        };
-        let Content { bytes, sha256, .. } = tokio::spawn(upload).await.map_err(Error::bug)??;
+        let begin = move |ledger: &mut Ledger| ledger.begin_upload(&id, index);
+        let (_, Content { bytes, sha256, .. }) =
+            self.receive(group, length, body, begin, Ledger::finish_upload).await?;
         Ok(Partition {
             index,
             bytes,
@@ -76,6 +64,59 @@ impl App {
             stored: true,
             parts: 0,
         })
+    }
+
+    pub async fn push_output(
+        &self,
+        caller: &Caller,
+        attempt: AttemptId,
+        length: Option<u64>,
+        body: impl Stream<Item = Result<Bytes>> + Send + 'static,
+    ) -> Result<PushedOutput> {
+        let &Caller::Executor(ExecutorClaim { purpose: Purpose::Sync, group, executor }) = caller else {
+            return Err(forbidden(
+                "Only the token that an attempt's executor got by registering may do this.",
+            )
+            .into());
+        };
+        let begin = move |ledger: &mut Ledger| ledger.begin_push(executor, attempt);
+        let finish = |ledger: &mut Ledger, id, content: Content| {
+            ledger.finish_push(id, content.bytes);
+            Ok(())
+        };
+        let (object, content) = self.receive(group, length, body, begin, finish).await?;
+        Ok(PushedOutput {
+            object: object.0,
+            sha256: content.sha256.ok_or_else(|| Error::bug("an upload has no checksum"))?,
+        })
+    }
+
+    /// Writes the object that `begin` notes.
+    async fn receive(
+        &self,
+        group: GroupId,
+        length: Option<u64>,
+        body: impl Stream<Item = Result<Bytes>> + Send + 'static,
+        begin: impl Fn(&mut Ledger) -> std::result::Result<ObjectKey, Problem> + Send + Sync + 'static,
+        finish: fn(&mut Ledger, ObjectId, Content) -> std::result::Result<(), Problem>,
+    ) -> Result<(ObjectId, Content)> {
+        if length > Some(limits::PARTITION_BYTES) {
+            return Err(too_large().into());
+        }
+        let app = self.clone();
+        // In a task of its own, so that what a caller has broken off is still cleared away.
+        let upload = async move {
+            let key = app.dispatch.write(group, begin).await?;
+            let given_up = CancellationToken::new();
+            let write = app.write_upload(group, &key, length, body, &given_up);
+            let content = app.dispatch.under_lease(group, key.id, &given_up, write).await?;
+            let finished = app.dispatch.write(group, move |ledger| finish(ledger, key.id, content)).await;
+            if let Err(refusal) = &finished {
+                app.give_up(group, &key, WriteFault::Source(refusal.to_string())).await;
+            }
+            finished.map(|()| (key.id, content))
+        };
+        tokio::spawn(upload).await.map_err(Error::bug)?
     }
 
     async fn write_upload(

@@ -1,5 +1,7 @@
 //! The form that creates or edits a group.
 
+mod launcher;
+
 use serde_json::json;
 use slackwater_model::{EngineKind, Group, GroupSpec, LauncherSpec, Preset};
 
@@ -80,52 +82,12 @@ fn choice(values: [&str; 2]) -> Control {
 
 fn sections() -> Vec<Section> {
     vec![
-        Section::new("", launcher()),
+        Section::new("", launcher::fields()),
         Section::new("Scaling", scaling()),
         Section::folded("Timing", timing()),
         Section::folded("Data", data()),
         Section::folded("Resources and pools", pools()),
         Section::folded("Engine", engine()),
-    ]
-}
-
-fn launcher() -> Vec<Field> {
-    let kinds = vec![
-        ("local", "Processes on the server's machine, run as the server's user."),
-        ("kubernetes", "One pod for each executor."),
-        ("external", "You start the executors yourself. Such a group cannot scale."),
-    ];
-    let local = |field| Field { launcher: Some("local"), ..field };
-    let pods = |field| Field { launcher: Some("kubernetes"), ..field };
-    let template = "JSON with the metadata and spec to merge into each pod. The container without a name is the executor's.";
-    vec![
-        Field::new("launcher.kind", "Launcher", Control::Radios(kinds), ""),
-        local(Field::new(
-            "launcher.command",
-            "Executor command",
-            Control::Command,
-            "Leave it empty for the bundled executor.",
-        )),
-        local(Field::new(
-            "launcher.env",
-            "Environment",
-            Control::Variables,
-            "One NAME=value on each line. Changing the launcher replaces executors a few at a time, by draining them.",
-        )),
-        pods(Field::new(
-            "launcher.image",
-            "Image",
-            Control::Text,
-            "Changing it replaces executors a few at a time, by draining them.",
-        )),
-        pods(Field::new("launcher.namespace", "Namespace", Control::Text, "Default: the server's own.")),
-        pods(Field::new("launcher.pod_template", "Pod template", Control::Json, template)),
-        Field::new(
-            "paused",
-            "Paused",
-            Control::Checkbox,
-            "A paused group assigns nothing and launches nothing.",
-        ),
     ]
 }
 
@@ -270,7 +232,10 @@ mod tests {
     fn every_setting_survives_the_form() {
         let local = json!({ "kind": "local", "command": ["run", "a b"], "env": { "A": "1" } });
         let pods = json!({ "kind": "kubernetes", "namespace": "n", "image": "i", "pod_template": { "spec": { "hostNetwork": true } } });
-        for launcher in [local, pods] {
+        let slurm = json!({ "kind": "slurm", "time": "4h", "partition": "p", "account": "a", "max_pending": 2, "command": ["run"],
+            "options": ["--constraint=a,b", "--comment=c d"], "setup": "module load a\n  export B='c'\n" });
+        let script = json!({ "kind": "script", "start": ["a", "b c"], "stop": ["d"], "list": ["e"], "env": { "A": "1" }, "timeout": "5s" });
+        for launcher in [local, pods, slurm, script] {
             let spec = json!({ "launcher": launcher, "dynamic_allocation": { "enabled": true, "max_parallelism": 8 }, "data": { "store": "s" }, "paused": true,
                 "engine": { "kind": "dask", "url": "http://a", "home": "/b", "args": ["--c", "d e"] } });
             let mut everything = json!(GroupSpec::read(spec).unwrap().effective());

@@ -20,6 +20,8 @@ pub(crate) enum Control {
     Command,
     /// One string on each line.
     Lines,
+    /// One string of several lines.
+    Script,
     /// One `NAME=value` on each line.
     Variables,
     Json,
@@ -30,6 +32,7 @@ impl Control {
         let text = match (self, value) {
             (_, Value::Null) | (Self::Checkbox, Value::Bool(false)) => return String::new(),
             (Self::Json, _) => return format!("{value:#}"),
+            (Self::Script, Value::String(text)) => return text.replace("\r\n", "\n"),
             (_, Value::String(text)) => return text.replace(['\r', '\n'], ""),
             (Self::Command, Value::Array(arguments)) => words::command_line(
                 &arguments.iter().filter_map(Value::as_str).map(str::to_owned).collect::<Vec<_>>(),
@@ -75,6 +78,7 @@ impl Control {
         };
         Ok(Some(match self {
             Self::Text | Self::Select(_) | Self::Radios(_) => json!(trimmed),
+            Self::Script => json!(text),
             Self::Number => as_json().ok().filter(Value::is_number).unwrap_or(json!(trimmed)),
             Self::Checkbox => json!(true),
             Self::Names => trimmed.split([',', ' ']).filter(|name| !name.is_empty()).collect(),

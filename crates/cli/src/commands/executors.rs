@@ -230,6 +230,7 @@ impl Show for Executor {
             ("In use", self.used.as_ref().map(ToString::to_string)),
             ("Holds", Some(format!("{}, {}", words::count(self.partitions, "partition"), bytes(self.bytes)))),
             ("Went idle", self.idle_since.map(when)),
+            ("Time runs out", self.ends_at.filter(|_| self.gone_reason.is_none()).map(when)),
             ("Drain forced", self.drain_deadline.map(when)),
             ("Why", Some(self.explanation.clone())),
         ])

@@ -196,6 +196,10 @@ async fn change<R>(session: &Session, call: Call<R, Group>, dry_run: bool) -> an
     if group.spec.dynamic_allocation.as_ref().is_some_and(|written| written.enabled.is_none()) {
         note("the group does not scale until dynamic_allocation.enabled is true");
     }
+    let is_limited = group.effective.all_pools().iter().any(|pool| pool.launcher.time_limit().is_some());
+    if is_limited && group.effective.data.store.is_none() {
+        note("without data.store, unread results are lost if an allocation ends before the next has started");
+    }
     let text = match (dry_run, is_new) {
         (true, _) => format!("{}\nIt is valid. Nothing was changed.", settings(&group)),
         (false, true) => format!("Created group {}.", group.name),
@@ -308,6 +312,7 @@ impl Show for GroupStatus {
                     slots.active, slots.booting, slots.draining, slots.busy
                 )),
             ),
+            ("Pending", (self.pending_slots > 0).then(|| words::count(self.pending_slots, "booting slot"))),
             ("Set aside", (self.problem_slots > 0).then(|| words::count(self.problem_slots, "slot"))),
             ("Backlog", Some(words::count(self.backlog, "task") + &since.unwrap_or_default())),
             (

@@ -67,12 +67,17 @@ pub(super) async fn prepare(
     let group = client.group(&options.group).await?;
     let place = match group.effective.launcher {
         _ if stage.resources.is_some()
-            && group.effective.pools.iter().any(|it| it.launcher.kind() != "local") =>
+            && group
+                .effective
+                .pools
+                .iter()
+                .any(|it| it.launcher.kind() != group.effective.launcher.kind()) =>
         {
             Place::Elsewhere
         }
         LauncherSpec::Local { .. } if is_server_local => Place::ThisMachine,
-        LauncherSpec::Local { .. } => Place::ServersMachine,
+        // The nodes of a cluster share their files with its login node.
+        LauncherSpec::Local { .. } | LauncherSpec::Slurm { .. } => Place::ServersMachine,
         _ => Place::Elsewhere,
     };
     stage.cwd = environment::directory(options, place)?.filter(|_| !options.transfer);

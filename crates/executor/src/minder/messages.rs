@@ -43,7 +43,7 @@ pub(crate) struct Order {
 #[derive(Deserialize, Serialize)]
 pub(crate) enum Report {
     NotStarted { error: String, could_start_elsewhere: bool },
-    Exited { failure: Option<String>, has_helpers: bool, usage: Usage },
+    Exited { failure: Option<String>, has_helpers: bool, usage: Usage, was_interrupted: bool },
     HelpersEnded,
 }
 

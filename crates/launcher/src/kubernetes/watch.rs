@@ -185,7 +185,7 @@ impl Known {
         seen.is_safe_to_evict =
             pod.annotations().get(manifest::SAFE_TO_EVICT).is_some_and(|value| value == "true");
         let is_back = seen.reported == Some(News::OutOfTouch);
-        let news = sighting::news(pod, is_deleted).or(is_back.then_some(News::BackInTouch));
+        let news = sighting::news(pod, is_deleted).or(is_back.then_some(News::Running));
         if let Some(news) = news.filter(|news| seen.reported.as_ref() != Some(news)) {
             report(executor, seen.reported.insert(news).clone());
         }

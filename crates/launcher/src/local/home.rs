@@ -5,16 +5,14 @@
 
 use std::{
     fs::{self, File, TryLockError},
-    io::{self, Read, Seek, SeekFrom},
+    io,
     path::PathBuf,
 };
 
 use nix::{errno::Errno, sys::signal::killpg, unistd::Pid};
 use tokio::process::Command;
 
-use crate::Error;
-
-const LAST_WORDS_BYTES: u64 = 1000;
+use crate::{Error, program};
 
 pub(super) struct Home(pub PathBuf);
 
@@ -77,11 +75,7 @@ impl Home {
     }
 
     pub fn last_words(&self) -> Option<String> {
-        let mut log = File::open(self.log()).ok()?;
-        log.seek(SeekFrom::Start(log.metadata().ok()?.len().saturating_sub(LAST_WORDS_BYTES))).ok()?;
-        let mut tail = Vec::new();
-        log.take(LAST_WORDS_BYTES).read_to_end(&mut tail).ok()?;
-        crate::last_words(&String::from_utf8_lossy(&tail)).map(str::to_owned)
+        crate::last_words(&program::tail(File::open(self.log()).ok()?)).map(str::to_owned)
     }
 
     pub async fn remove(&self) -> io::Result<()> {

@@ -6,6 +6,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
+use crate::Duration;
+
 /// What starts and stops a group's executors.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(remote = "Self", tag = "kind", rename_all = "snake_case")]
@@ -38,6 +40,47 @@ pub enum LauncherSpec {
     /// Nothing: someone else starts the executors.
     #[schema(title = "ExternalLauncher")]
     External {},
+    /// One allocation for each executor, asked for with `sbatch` as the server's user.
+    #[schema(title = "SlurmLauncher")]
+    #[cfg_attr(may_grow, non_exhaustive)]
+    Slurm {
+        /// How long each allocation lasts, rounded up to minutes.
+        time: Duration,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        partition: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        account: Option<String>,
+        /// More options for `sbatch`, each like `--constraint=avx512`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        options: Option<Vec<String>>,
+        /// Bash that runs before the executor. What it exports reaches the tasks.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        setup: Option<String>,
+        /// Starts the executor, in place of the server's own program.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        command: Option<Vec<String>>,
+        /// How many of its allocations may wait in the queue at a time. 16 if left out.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        #[schema(minimum = 1, maximum = 1000)]
+        max_pending: Option<u32>,
+    },
+    /// Programs of your own, run on the server's machine as the server's user. Each gets JSON on standard input.
+    #[schema(title = "ScriptLauncher")]
+    #[cfg_attr(may_grow, non_exhaustive)]
+    Script {
+        /// Starts an executor, unless it was started before.
+        start: Vec<String>,
+        /// Ends an executor, and removes what it left.
+        stop: Vec<String>,
+        /// Prints every executor of which something is left.
+        list: Vec<String>,
+        /// Added to the environment of those three.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        env: Option<BTreeMap<String, String>>,
+        /// How long each may run. 2min if left out.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        timeout: Option<Duration>,
+    },
     /// A kind that a newer Slackwater has, with all of its fields.
     #[cfg(feature = "latest")]
     #[serde(skip)]
@@ -46,7 +89,12 @@ pub enum LauncherSpec {
 }
 
 impl LauncherSpec {
-    pub const KINDS: &[&str] = &["local", "kubernetes", "external"];
+    pub const KINDS: &[&str] = &["local", "kubernetes", "external", "slurm", "script"];
+    /// Enough to grow quickly, and far below what sites allow one user.
+    const MAX_PENDING: u32 = 16;
+    /// Time for a cloud to start a machine.
+    #[doc(hidden)]
+    pub const SCRIPT_TIMEOUT: Duration = Duration::from_mins(2);
 
     /// With every field left out. They are set by matching on it.
     pub fn local() -> Self {
@@ -58,11 +106,31 @@ impl LauncherSpec {
         Self::Kubernetes { namespace: None, image: image.into(), pod_template: None }
     }
 
+    /// With every other field left out.
+    pub fn slurm(time: Duration) -> Self {
+        Self::Slurm {
+            time,
+            partition: None,
+            account: None,
+            options: None,
+            setup: None,
+            command: None,
+            max_pending: None,
+        }
+    }
+
+    /// With every other field left out.
+    pub fn script(start: Vec<String>, stop: Vec<String>, list: Vec<String>) -> Self {
+        Self::Script { start, stop, list, env: None, timeout: None }
+    }
+
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Local { .. } => "local",
             Self::Kubernetes { .. } => "kubernetes",
             Self::External {} => "external",
+            Self::Slurm { .. } => "slurm",
+            Self::Script { .. } => "script",
             #[cfg(feature = "latest")]
             Self::Unknown { kind, .. } => kind.as_str(),
         }
@@ -78,11 +146,41 @@ impl LauncherSpec {
         }
     }
 
-    pub(super) fn effective(&self) -> Self {
-        match self.clone() {
-            Self::Local { command, env } => Self::Local { command, env: Some(env.unwrap_or_default()) },
-            other => other,
+    /// How long each of its executors lasts, if that is limited.
+    #[doc(hidden)]
+    pub fn time_limit(&self) -> Option<Duration> {
+        let Self::Slurm { time, .. } = self else { return None };
+        Some(Duration::from_mins(time.as_millis().div_ceil(60_000)))
+    }
+
+    /// How many of its executors may be booting at a time, if that is limited.
+    #[doc(hidden)]
+    pub fn max_pending(&self) -> Option<u32> {
+        let Self::Slurm { max_pending, .. } = self else { return None };
+        Some(max_pending.unwrap_or(Self::MAX_PENDING))
+    }
+
+    /// Without the fields that may hold credentials.
+    #[cfg(feature = "internal")]
+    pub fn hide_secrets(&mut self) {
+        match self {
+            Self::Local { command, env } => (*command, *env) = (None, None),
+            Self::Kubernetes { pod_template, .. } => *pod_template = None,
+            Self::Slurm { options, setup, command, .. } => (*options, *setup, *command) = (None, None, None),
+            Self::Script { .. } => *self = Self::script(Vec::new(), Vec::new(), Vec::new()),
+            Self::External {} | Self::Unknown { .. } => {}
         }
+    }
+
+    pub(super) fn effective(&self) -> Self {
+        let mut effective = self.clone();
+        match &mut effective {
+            Self::Local { env, .. } => _ = env.get_or_insert_default(),
+            Self::Slurm { max_pending, .. } => *max_pending = self.max_pending(),
+            Self::Script { timeout, .. } => _ = timeout.get_or_insert(Self::SCRIPT_TIMEOUT),
+            _ => {}
+        }
+        effective
     }
 
     pub fn can_launch(&self) -> bool {

@@ -78,6 +78,17 @@ fn check_pool(
     if let LauncherSpec::Kubernetes { namespace, image, pod_template } = launcher {
         super::pods::check(namespace.as_deref(), image, pod_template.as_ref(), faults);
     }
+    if let LauncherSpec::Script { start, stop, list, env, timeout } = launcher {
+        for (name, command) in [("start", start), ("stop", stop), ("list", list)] {
+            command::check_program(&format!("launcher.{name}"), command, faults);
+        }
+        command::check_env("launcher.env", env.iter().flatten().map(|(name, _)| name), faults);
+        faults.positive("launcher.timeout", *timeout);
+        if *timeout > Some(limits::SCRIPT_TIME) {
+            faults.add("launcher.timeout", format!("must be at most {}", limits::SCRIPT_TIME));
+        }
+    }
+    super::slurm::check(launcher, faults);
     if resources.get(Resources::SLOTS) > 0 {
         faults.add("resources.slots", "cannot be set here; it is dynamic_allocation.executor_parallelism");
     }
@@ -258,7 +269,7 @@ mod tests {
         let faults = |launcher| faults_of::<GroupSpec>(json!({ "launcher": launcher }));
         assert_eq!(
             faults(json!({ "kind": "ssh", "host": "a" })),
-            ["launcher.kind: must be one of local, kubernetes, external"]
+            ["launcher.kind: must be one of local, kubernetes, external, slurm, script"]
         );
         assert_eq!(faults(json!({})), ["launcher.kind: is required"]);
         assert_eq!(faults(json!("local")), ["launcher: must be an object"]);

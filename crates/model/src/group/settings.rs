@@ -178,7 +178,12 @@ impl GroupSettings {
                 [old, new].into_iter().filter_map(|it| it.as_object()).flat_map(|fields| fields.keys());
             let changed = std::collections::BTreeSet::from_iter(names.filter(|name| old[name] != new[name]));
             changes.extend(changed.into_iter().map(|name| match (section, name.as_str()) {
-                ("launcher", "command" | "env" | "pod_template") | ("engine", "args") | ("pools", _) => {
+                (
+                    "launcher",
+                    "command" | "env" | "pod_template" | "options" | "setup" | "start" | "stop" | "list",
+                )
+                | ("engine", "args")
+                | ("pools", _) => {
                     format!("{section}.{name}")
                 }
                 _ => format!("{section}.{name} from {} to {}", shown(&old[name]), shown(&new[name])),

@@ -1,4 +1,4 @@
-//! Datasets that users bring, a partition at a time.
+//! Partitions that are sent to a server: those of datasets that users bring, and those that executors push.
 
 use slackwater_model::{DatasetId, DatasetSpec, DatasetState, Problem, limits, text::count};
 use slackwater_records::{Content, DatasetRecord, NewEvent, ObjectId, ObjectRecord, ObjectState, Piece};
@@ -79,17 +79,39 @@ impl Catalog {
             }
             None if record.state != ObjectState::Writing => Err(given_up()),
             None => {
-                self.put_object(ObjectRecord { bytes: content.bytes, ..record });
-                self.set_piece(
-                    &dataset,
-                    index,
-                    Some(Piece { object: id, offset: 0, content, is_confirmed: false }),
-                );
-                let facts = self.confirm_object(id);
+                let facts = self.confirm_whole_object(id, content);
                 self.restart_clock(group, &dataset);
                 Ok(facts)
             }
         }
+    }
+
+    /// An object that is being written has one partition, with this `content`.
+    pub fn confirm_whole_object(&mut self, id: ObjectId, content: Content) -> Facts {
+        let Some(record) = self.object(id).cloned() else { return Facts::none() };
+        self.put_object(ObjectRecord { bytes: content.bytes, ..record.clone() });
+        let piece = Piece { object: id, offset: 0, content, is_confirmed: false };
+        self.set_piece(&record.dataset, record.index, Some(piece));
+        self.confirm_object(id)
+    }
+
+    /// Whether a task's output for this partition would count.
+    pub fn awaits(&self, id: &DatasetId, index: u32) -> bool {
+        self.live(id).is_some_and(|dataset| dataset.is_missing(index))
+    }
+
+    /// All of a pushed output has arrived. It stays under its lease until its attempt's result names it.
+    pub fn note_pushed(&mut self, id: ObjectId, bytes: u64) {
+        if let Some(record) = self.object(id).filter(|it| it.state == ObjectState::Writing).cloned() {
+            self.put_object(ObjectRecord { bytes, ..record });
+        }
+    }
+
+    pub fn is_pushed(&self, id: ObjectId, partition: (&DatasetId, u32), bytes: u64) -> bool {
+        self.object(id).is_some_and(|it| {
+            (it.state, it.source, (&it.dataset, it.index), it.bytes)
+                == (ObjectState::Writing, None, partition, bytes)
+        })
     }
 }
 

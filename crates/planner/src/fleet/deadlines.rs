@@ -94,6 +94,8 @@ impl Fleet {
         for id in self.ids_where(|_| true) {
             let record = self.edit(id);
             record.copy_paused_until = record.copy_paused_until.map(shift);
+            // An outage does not lengthen a life either.
+            record.life.iter_mut().for_each(|life| life.ends_at = shift(life.ends_at));
             record.health.data.iter_mut().for_each(|data| data.check_at = data.check_at.map(shift));
             if let Some(failures) = &mut record.health.failures {
                 (failures.since, failures.next_trial_at) =

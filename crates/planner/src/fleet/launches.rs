@@ -47,6 +47,15 @@ impl Fleet {
                 format!("That would give {what} {slots} slots, above its max_parallelism of {maximum}.");
             return Err(Problem::conflict("over_maximum", detail));
         }
+        let booting =
+            self.counted(group, pool).filter(|it| it.state == ExecutorState::Booting).count() as u32;
+        if let Some(most) = group.pools[pool].launcher.max_pending().filter(|most| booting + number > *most) {
+            let detail = format!(
+                "That would make {} allocations wait, above the launcher's max_pending of {most}.",
+                booting + number
+            );
+            return Err(Problem::conflict("over_maximum", detail));
+        }
         Ok(())
     }
 
@@ -72,6 +81,7 @@ impl Fleet {
             record.pool.clone_from(&name);
             record.launched_by = Some(group.server.host);
             record.namespace = launcher.namespace();
+            record.script = (record.launcher == LauncherKind::Script).then(|| Box::new(launcher.clone()));
             record.deadline = Some(group.now + policy.boot_timeout);
             facts.push(MetricEvent::Launched);
             id
@@ -93,6 +103,7 @@ impl Fleet {
             launched_by: None,
             registered_with: None,
             namespace: None,
+            script: None,
             launcher_note: None,
             launcher_version: group.record.launcher_version,
             data_url: None,
@@ -108,6 +119,7 @@ impl Fleet {
             has_worked: false,
             health: Health::default(),
             deadline: None,
+            life: None,
             drain_cause: None,
             gone_reason: None,
             gone_at: None,
@@ -165,11 +177,32 @@ impl Fleet {
         facts.and(Fact::Due(self.now))
     }
 
+    /// A queue may take hours, which is no fault. Its boot is timed from when it starts.
+    pub fn note_pending(&mut self, id: ExecutorId, why: &str) -> Facts {
+        if !self.is_in(id, ExecutorState::Booting) {
+            return Facts::none();
+        }
+        self.edit(id).deadline = None;
+        self.set_launcher_note(id, why);
+        Facts::of(Fact::ExecutorChanged)
+    }
+
+    pub fn note_started(&mut self, group: &Group, id: ExecutorId) -> Facts {
+        if !self.get(id).is_some_and(ExecutorRecord::is_pending) {
+            return self.set_out_of_touch(id, false);
+        }
+        let record = self.edit(id);
+        (record.deadline, record.launcher_note) =
+            (Some(group.now + group.policy_of(record).boot_timeout), None);
+        Facts::of(Fact::ExecutorChanged)
+    }
+
     pub fn set_out_of_touch(&mut self, id: ExecutorId, is_out_of_touch: bool) -> Facts {
         const NOTE: &str = "is on a node that has stopped answering";
         let has_no_other_note =
             |record: &ExecutorRecord| record.launcher_note.as_deref().is_none_or(|note| note == NOTE);
-        if !self.get(id).is_some_and(|record| record.state.is_serving() && has_no_other_note(record)) {
+        let is_news = |record: &ExecutorRecord| record.launcher_note.is_some() != is_out_of_touch;
+        if !self.get(id).is_some_and(|it| it.state.is_serving() && has_no_other_note(it) && is_news(it)) {
             return Facts::none();
         }
         self.edit(id).launcher_note = is_out_of_touch.then(|| NOTE.to_owned());
@@ -203,7 +236,7 @@ impl Fleet {
             return facts;
         }
         // One that was stuck has been counted.
-        if record.launcher_note.is_none() {
+        if record.launcher_note.is_none() || record.is_pending() {
             facts.push(MetricEvent::LaunchFailed);
         }
         let (error, memory) =

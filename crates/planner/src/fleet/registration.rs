@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use slackwater_model::{
-    ExecutorId, ExecutorState, OwnWork, Problem, Registration, Resources, SyncRequest, TokenId, limits,
+    Duration, ExecutorId, ExecutorState, OwnWork, Problem, Registration, Resources, SyncRequest, TokenId,
+    limits,
 };
-use slackwater_records::{Capability, NewEvent};
+use slackwater_records::{Capability, Life, NewEvent};
 
 use super::{Fleet, gone};
 use crate::{
@@ -21,12 +22,17 @@ impl Fleet {
         registration: &Registration,
         launched: Option<ExecutorId>,
     ) -> Result<(ExecutorId, Facts), Problem> {
-        let capabilities: BTreeSet<_> =
+        let mut capabilities: BTreeSet<_> =
             registration.capabilities.iter().flatten().filter_map(|word| word.parse().ok()).collect();
         if !capabilities.contains(&Capability::Engines) {
             group.refuse_if_it_has_an_engine(
                 "its executors need the capability `engines`. Upgrade this one",
             )?;
+        }
+        if capabilities.contains(&Capability::Push) && registration.data_url.is_none() {
+            group.require_store()?;
+            // The output of a task that was sent ahead would come before its attempt is open.
+            capabilities.remove(&Capability::Ahead);
         }
         let id = match launched {
             Some(id) => self.check_launched(group, id, registration).map(|()| id)?,
@@ -40,10 +46,16 @@ impl Fleet {
         record.resources = registration.resources.clone().unwrap_or_default().with(Resources::SLOTS, 0);
         record.data_url = registration.data_url.as_ref().map(|url| url.trim_end_matches('/').to_owned());
         record.capabilities = capabilities;
+        record.health.data.take_if(|_| record.data_url.is_none());
         // Its worker may be at work before its first sync has arrived.
         record.own_work = group.settings.engine.as_ref().map(|_| OwnWork::default());
         record.heartbeat_timeout = group.server.heartbeat_timeout;
         (record.heartbeat_at, record.last_busy_at) = (Some(group.now), Some(group.now));
+        record.life = registration.time_limit_ms.map(Duration::from_millis).map(|length| Life {
+            ends_at: group.now + length,
+            length,
+            waited: group.now.since(record.created_at),
+        });
         if record.state != ExecutorState::Booting {
             return Ok((id, Facts::none()));
         }

@@ -18,7 +18,8 @@ impl Fleet {
             return facts;
         }
         let (now, record) = (self.now, self.edit(id));
-        let note = record.launcher_note.take().filter(|note| !why.contains(note));
+        let was_pending = record.is_pending();
+        let note = record.launcher_note.take().filter(|note| !was_pending && !why.contains(note));
         let why = format!(
             "{}{}",
             why.trim_end_matches('.'),
@@ -60,7 +61,7 @@ impl Fleet {
     pub fn host_is_away(&mut self, host: HostId) -> Facts {
         let is_stranded = |record: &ExecutorRecord| {
             record.launched_by == Some(host)
-                && record.launcher == LauncherKind::Local
+                && record.launcher != LauncherKind::Kubernetes
                 && !record.state.is_serving()
         };
         let why = "the server that was to launch it is away";

@@ -7,8 +7,8 @@ use slackwater_model::{
     ReportedOutcome, limits, text::count,
 };
 use slackwater_records::{
-    ClosedAttempt, Content, CopyKey, ExecutorRecord, LateReport, MetricEvent, OpenAttempt, StageDefinition,
-    TaskKey, TaskRecord, Tries,
+    ClosedAttempt, Content, CopyKey, ExecutorRecord, LateReport, MetricEvent, ObjectId, OpenAttempt,
+    StageDefinition, TaskKey, TaskRecord, Tries,
 };
 
 use super::{Jobs, ReadyTask};
@@ -67,9 +67,10 @@ impl Jobs {
     pub fn apply_result(
         &mut self,
         catalog: &Catalog,
-        executor: ExecutorId,
+        reporter: &ExecutorRecord,
         finished: &FinishedAttempt,
     ) -> (bool, Facts) {
+        let executor = reporter.id;
         let Some(&(mut attempt)) = self.attempts_on(executor).get(&finished.attempt) else {
             let error = finished.error.clone().filter(|_| finished.outcome == ReportedOutcome::Failed);
             let log = finished.log.clone().or(error.as_ref().map(|_| String::new()));
@@ -84,10 +85,23 @@ impl Jobs {
         );
         attempt.started_at = attempt.started_at - unheard.min(LONGEST_UNHEARD);
         let output = finished.output.filter(|output| is_valid(output, &definition));
+        // The dataset or this partition may have been released while the task was being run again.
+        let target = definition.dataset.as_ref().filter(|dataset| catalog.awaits(dataset, task.index));
+        let object = finished.object.map(ObjectId).filter(|object| {
+            target
+                .zip(output)
+                .is_some_and(|(dataset, it)| catalog.is_pushed(*object, (dataset, task.index), it.bytes))
+        });
         let outcome = match finished.outcome {
             ReportedOutcome::Succeeded if definition.dataset.is_some() && output.is_none() => {
                 error = Some("the executor reported success without a valid `output`".to_owned());
                 AttemptOutcome::Failed
+            }
+            ReportedOutcome::Succeeded
+                if reporter.pushes_output() && target.is_some() && object.is_none() =>
+            {
+                error = Some("the output that it pushed is not in the store".to_owned());
+                AttemptOutcome::Interrupted
             }
             ReportedOutcome::Succeeded => AttemptOutcome::Succeeded,
             ReportedOutcome::Failed
@@ -123,13 +137,15 @@ impl Jobs {
         if let (AttemptOutcome::Succeeded, Some(dataset), Some(output)) =
             (outcome, &definition.dataset, output)
         {
-            // The dataset or this partition may have been released while the task was being run again.
-            counts = catalog.live(dataset).is_some_and(|dataset| dataset.is_missing(task.index));
+            counts = target.is_some();
             let Output { bytes, sha256, parts } = output;
             let content = Content { version: Some(attempt.id), bytes, sha256, parts };
-            match counts {
-                true => facts.push(Fact::OutputWritten(CopyKey::new(dataset, task.index, executor), content)),
-                false => self.recheck(task.job, task.stage, Some(task.index)),
+            match object {
+                Some(object) => facts.push(Fact::OutputPushed(object, content)),
+                None if counts => {
+                    facts.push(Fact::OutputWritten(CopyKey::new(dataset, task.index, executor), content))
+                }
+                None => self.recheck(task.job, task.stage, Some(task.index)),
             }
         }
         (counts, facts.then(self.end(closed, finished.try_elsewhere)))

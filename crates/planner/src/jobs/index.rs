@@ -5,7 +5,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use slackwater_model::{JobId, Time};
+use slackwater_model::{Duration, JobId, Time};
 use slackwater_records::Queue;
 
 use super::{Job, Rank, shapes::ShapeIndex};
@@ -52,6 +52,8 @@ pub(super) struct JobIndex {
     /// The same for the jobs that can use an executor that takes no output.
     pub turns_without_output: Index<JobId, Turn>,
     pub waiting_since: Index<JobId, Time>,
+    /// Of the stages that could start a task. One without a timeout counts as zero.
+    pub shortest_timeout: Index<JobId, Duration>,
     pub shapes: ShapeIndex,
     /// The best of each job.
     pub claims: Index<JobId, Rank>,
@@ -88,6 +90,9 @@ impl JobIndex {
         let needs_disk = job.is_some_and(Job::needs_disk);
         self.turns_without_output.set(id, turn.filter(|_| !needs_disk));
         self.waiting_since.set(id, job.filter(|_| turn.is_some()).and_then(Job::waiting_since));
+        let ready = job.filter(|_| turn.is_some()).into_iter().flat_map(Job::ready_stages);
+        let timeouts = ready.filter(|(_, it)| it.ready_count() > 0).map(|(_, it)| it.definition().timeout);
+        self.shortest_timeout.set(id, timeouts.map(Option::unwrap_or_default).min());
         let stages = || job.into_iter().flat_map(|job| &job.stages);
         self.next_retry_at.set(id, stages().filter_map(|stage| stage.next_retry_at()).min());
         self.cancel_at.set(id, job.and_then(|job| job.record.cancel_at));

@@ -241,7 +241,7 @@ impl Stage {
     }
 
     /// Whether it has nothing running and nothing that could still run.
-    pub(super) fn is_settled(&self) -> bool {
+    pub fn is_settled(&self) -> bool {
         self.is_idle() && (!self.progress.is_open || self.progress.is_blocked)
     }
 

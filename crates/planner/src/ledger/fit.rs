@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use slackwater_model::{ExecutorId, Faults, JobId, JobSpec, Problem, Resources};
-use slackwater_records::ExecutorRecord;
+use slackwater_model::{ExecutorId, Faults, GroupSpec, JobId, JobSpec, Problem, Resources};
+use slackwater_records::{ExecutorRecord, StageDefinition};
 
 use super::Ledger;
-use crate::jobs::Mend;
+use crate::{facts::KEEPER, jobs::Mend, view::View};
 
 impl Ledger {
     pub(super) fn check_fit(&self, spec: &JobSpec) -> Result<(), Problem> {
@@ -15,6 +15,10 @@ impl Ledger {
             if let Some(short) = stage.resources.as_ref().and_then(|need| self.view().why_never_fitting(need))
             {
                 faults.add(format!("stages[{position}].resources"), short);
+            }
+            let need = stage.resources.clone().unwrap_or_default();
+            if let Some(why) = self.view().why_too_long(&need, stage.timeout) {
+                faults.add(format!("stages[{position}].timeout"), why);
             }
         }
         faults.into_result()
@@ -30,6 +34,37 @@ impl Ledger {
                     "resources",
                     format!("of stage {}: it {short}", stage.definition().name),
                 ));
+            }
+            if let Some(why) = definition.and_then(|it| self.view().why_too_long(&it.resources, it.timeout)) {
+                return Err(Problem::invalid_field(
+                    "timeout",
+                    format!("of stage {}: it {why}", stage.definition().name),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses a spec whose executors would be too short-lived for a running job, which would then wait for ever.
+    pub(super) fn check_time_limits(&self, spec: &GroupSpec) -> Result<(), Problem> {
+        let mut group = self.group.clone();
+        drop(group.replace_spec(spec.clone(), KEEPER));
+        if group.pools.iter().all(|pool| pool.launcher.time_limit().is_none()) {
+            return Ok(());
+        }
+        let (before, after) = (self.view(), View { group: &group, ..self.view() });
+        for id in self.jobs.running_ids() {
+            let stages = self.jobs.job(id).positions().filter(|(_, stage)| !stage.is_settled());
+            for StageDefinition { name, resources, timeout, .. } in
+                stages.map(|(_, stage)| &**stage.definition())
+            {
+                let why = after.why_too_long(resources, *timeout);
+                if let Some(why) = why.filter(|_| before.why_too_long(resources, *timeout).is_none()) {
+                    let detail = format!(
+                        "With that change, the timeout of stage {name} of the running job {id} {why}."
+                    );
+                    return Err(Problem::conflict("group_in_use", detail));
+                }
             }
         }
         Ok(())

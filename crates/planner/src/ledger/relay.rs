@@ -71,6 +71,7 @@ impl Ledger {
             Fact::OutputDefined(record) => self.catalog.add(*record),
             Fact::OutputGrew(id, total, is_open) => self.catalog.grow(&id, total, is_open),
             Fact::OutputWritten(key, content) => return self.catalog.add_copy(key, content),
+            Fact::OutputPushed(object, content) => return self.catalog.confirm_whole_object(object, content),
             Fact::OutputConsumed(id, is_consumed) => {
                 return self.catalog.note_consumed(&id, is_consumed, self.use_of(&id));
             }

@@ -6,7 +6,7 @@ use slackwater_model::{
     text::{self, count},
 };
 use slackwater_records::{
-    ExecutorRecord, GoneReason, HostId, Location, NewEvent, Observation, ReleaseReason,
+    Capability, ExecutorRecord, GoneReason, HostId, Location, NewEvent, Observation, ReleaseReason,
 };
 
 use super::Ledger;
@@ -34,6 +34,7 @@ impl Ledger {
             return Err(Problem::conflict("group_in_use", detail));
         }
         if spec != self.group.record.spec {
+            self.check_time_limits(&spec)?;
             self.changes.spec_changed = true;
             let before = self.group.clone();
             self.failing_what_no_longer_fits(|it| it.apply(|it| it.group.replace_spec(spec, actor)));
@@ -241,6 +242,34 @@ impl Ledger {
         Ok((id, self.group.server.heartbeat_interval()))
     }
 
+    /// The same, with what came of connecting to its `data_url`. One that cannot be reached pushes its output, if it can.
+    pub fn register_checked(
+        &mut self,
+        registration: &Registration,
+        launched: Option<ExecutorId>,
+        verdict: Option<&DataVerdict>,
+    ) -> Result<(ExecutorId, Duration), Problem> {
+        let (settings, mut capabilities) = (&self.group.settings, registration.capabilities.iter().flatten());
+        let can_push = capabilities.any(|word| word.parse() == Ok(Capability::Push))
+            && settings.data.store.is_some()
+            && settings.engine.is_none();
+        let Some(Err(cause)) = verdict.filter(|_| can_push) else {
+            let registered @ (id, _) = self.register(registration, launched)?;
+            verdict.into_iter().for_each(|verdict| self.data_checked(id, None, verdict));
+            return Ok(registered);
+        };
+        let registered @ (id, _) =
+            self.register(&Registration { data_url: None, ..registration.clone() }, launched)?;
+        let message = format!(
+            "{} sends its output to the store, since it cannot be reached: {cause}.",
+            self.fleet[id].name
+        );
+        self.pass_on(Facts::of(
+            NewEvent::new("executor_unreachable", crate::KEEPER, message).of_executor(id),
+        ));
+        Ok(registered)
+    }
+
     /// Ties an external executor's life to the token that registered it.
     pub fn note_token(&mut self, id: ExecutorId, token: Option<TokenId>) {
         self.fleet.note_token(id, token);
@@ -284,9 +313,19 @@ impl Ledger {
         self.apply(|it| it.fleet.note_stuck(&mut it.group, id, why));
     }
 
+    /// It waits in a queue, for however long that takes.
+    pub fn note_pending(&mut self, id: ExecutorId, why: &str) {
+        self.apply(|it| it.fleet.note_pending(id, why));
+    }
+
+    /// It runs, though it may not have registered yet.
+    pub fn note_started(&mut self, id: ExecutorId) {
+        self.apply(|it| it.fleet.note_started(&it.group, id));
+    }
+
     /// Its own syncs still decide whether it lives, but its silence is no longer excused.
-    pub fn set_out_of_touch(&mut self, id: ExecutorId, is_out_of_touch: bool) {
-        self.apply(|it| it.fleet.set_out_of_touch(id, is_out_of_touch));
+    pub fn note_out_of_touch(&mut self, id: ExecutorId) {
+        self.apply(|it| it.fleet.set_out_of_touch(id, true));
     }
 
     /// It is killed after `time_left`, so it drains whether or not it asks to.
@@ -316,7 +355,7 @@ impl Ledger {
         self.apply(|it| it.fleet.stop_failed(id, error));
     }
 
-    /// The server that launched some local executors is away, so nobody will start or stop those for now.
+    /// The server that launched some executors is away, so nobody will start or stop those for now.
     pub fn host_is_away(&mut self, host: HostId) {
         self.apply(|it| it.fleet.host_is_away(host));
     }

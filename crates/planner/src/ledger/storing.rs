@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use bytesize::ByteSize;
 use slackwater_model::{
-    DatasetId, DatasetSpec, DatasetState, Duration, ExecutorId, ExecutorState, JobId, Problem, limits, text,
+    AttemptId, DatasetId, DatasetSpec, DatasetState, Duration, ExecutorId, ExecutorState, JobId, Problem,
+    limits, text,
 };
 use slackwater_records::{Content, NewEvent, ObjectId, ObjectKey, ObjectRecord, ObjectState, StoreOperation};
 
@@ -74,7 +75,7 @@ impl Ledger {
         };
         let Some(object) = self.catalog.object(id).filter(is_own).cloned() else { return false };
         self.catalog.renew_lease(id, self.group.lease());
-        if object.source.is_none() {
+        if object.source.is_none() && self.catalog[&object.dataset].record().job.is_none() {
             self.catalog.note_upload_under_way(&self.group, &object.dataset);
         }
         true
@@ -137,7 +138,7 @@ impl Ledger {
     }
 }
 
-/// Uploads.
+/// Uploads, and the output that executors push.
 impl Ledger {
     pub fn create_dataset(&mut self, id: &DatasetId, spec: &DatasetSpec, actor: &str) -> Result<(), Problem> {
         self.group.require_store()?;
@@ -147,10 +148,33 @@ impl Ledger {
     /// Notes the object before its first byte. It must be [renewed](Ledger::renew_object) while it is written.
     pub fn begin_upload(&mut self, dataset: &DatasetId, index: u32) -> Result<ObjectKey, Problem> {
         self.catalog.check_upload(dataset, index)?;
+        let key = self.expect_object(dataset, index)?;
+        self.catalog.note_upload_under_way(&self.group, dataset);
+        Ok(key)
+    }
+
+    /// The same for the output of an open attempt.
+    pub fn begin_push(&mut self, executor: ExecutorId, attempt: AttemptId) -> Result<ObjectKey, Problem> {
+        let open = self.jobs.attempts_on(executor).get(&attempt);
+        let target =
+            open.and_then(|open| Some((self.jobs.stage(open.task).output()?.clone(), open.task.index)));
+        let (dataset, index) = target.filter(|(dataset, index)| self.catalog.awaits(dataset, *index)).ok_or_else(|| {
+            let detail = format!("No output of attempt {attempt} on this executor is awaited. Report its result without one.");
+            Problem::conflict("output_unwanted", detail)
+        })?;
+        self.expect_object(&dataset, index)
+    }
+
+    pub fn finish_push(&mut self, id: ObjectId, bytes: u64) {
+        self.catalog.note_pushed(id, bytes);
+        self.renew_object(id);
+        self.apply(|it| it.group.note_store_success(StoreOperation::Write));
+    }
+
+    fn expect_object(&mut self, dataset: &DatasetId, index: u32) -> Result<ObjectKey, Problem> {
         let store = self.group.require_store()?;
         let object = self.group.new_object(store);
         self.catalog.begin_object(object, dataset, &[index], None);
-        self.catalog.note_upload_under_way(&self.group, dataset);
         Ok(ObjectKey { store, dataset: dataset.clone(), id: object.0 })
     }
 

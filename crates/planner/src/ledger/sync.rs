@@ -77,7 +77,7 @@ impl Ledger {
         for finished in &request.finished {
             let had_a_slot = self.jobs.attempts_on(id).get(&finished.attempt).map(|open| open.task);
             self.apply(|it| it.jobs.open_ahead(id, finished.attempt));
-            let (counts, facts) = self.jobs.apply_result(&self.catalog, id, finished);
+            let (counts, facts) = self.jobs.apply_result(&self.catalog, &self.fleet[id], finished);
             has_stray_output |= !counts && finished.output.is_some();
             self.pass_on(facts);
             if let Some(task) = had_a_slot.filter(|_| has_ahead) {

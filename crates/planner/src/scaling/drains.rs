@@ -78,8 +78,8 @@ impl Round<'_> {
     }
 
     pub(super) fn begin_required_drains(&mut self) {
-        let mut launched =
-            self.positions(|executor| executor.origin == Origin::Launched && executor.counts_as_capacity());
+        let mut launched = self
+            .positions(|e| e.origin == Origin::Launched && e.counts_as_capacity() && !e.awaits_successor());
         // The cheapest to lose come first.
         launched.sort_by_key(|position| {
             let executor = &self.snapshot.executors[*position];
@@ -90,7 +90,7 @@ impl Round<'_> {
         });
         let at_once = ((launched.len() + under_way.len()) / REPLACED_AT_ONCE_DIVISOR).max(1);
         let mut allowed = at_once.saturating_sub(under_way.len());
-        let mut capacity = self.capacity();
+        let mut capacity = self.lasting_capacity();
         // Working executors only make way as their successors come up, or a bad image would empty the group.
         let unproven = match self.plan.memory.launch_failure {
             Some(_) => usize::MAX,

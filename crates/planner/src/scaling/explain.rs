@@ -22,6 +22,7 @@ impl Round<'_> {
                 return format!("Idle, but {why}.");
             }
             return match executor {
+                ExecutorView { pending_because: Some(_), .. } => "Launched, and has not started yet.",
                 ExecutorView { state: ExecutorState::Booting, .. } => "Launched, and has not registered yet.",
                 ExecutorView { running: 1.., .. } => "Running tasks.",
                 ExecutorView { set_aside_since: Some(_), .. } => {
@@ -29,6 +30,9 @@ impl Round<'_> {
                 }
                 ExecutorView { is_short_of_disk: true, .. } => {
                     "Short of disk: it gets no task that has output."
+                }
+                _ if executor.ending.is_some_and(|ending| ending.lacks_time) => {
+                    "Idle: no task that waits could finish in the time that it has left."
                 }
                 ExecutorView { origin: Origin::External, .. } => {
                     "Idle, and external: the keeper leaves it alone."
@@ -43,6 +47,9 @@ impl Round<'_> {
             DrainCause::Replaced => "to be replaced",
             DrainCause::OverMaximum => "because the group was above its maximum",
             DrainCause::Operator => "at an operator's request",
+            DrainCause::Leaving if executor.ending.is_some_and(|it| Some(it.at) == drain.deadline) => {
+                "because its time is running out"
+            }
             DrainCause::Leaving => "at its own request",
         };
         let tasks = format!("{} to finish", count(executor.tasks(), "task"));
@@ -72,13 +79,21 @@ impl Round<'_> {
 
     fn explain_group(&self, growth: Option<Growth>) -> String {
         let (capacity, load) = (self.capacity(), self.tasks());
-        let set_aside =
-            self.sum(|e| if e.set_aside_since.is_some() { e.slots.saturating_sub(e.running) } else { 0 });
-        let short = match (capacity - self.usable_capacity() - set_aside, set_aside) {
-            (0, 0) => String::new(),
-            (slots, 0) => format!(" ({slots} short of disk)"),
-            (0, slots) => format!(" ({slots} set aside)"),
-            (short, set_aside) => format!(" ({short} short of disk, {set_aside} set aside)"),
+        let free = |is_counted: fn(&ExecutorView) -> bool| {
+            self.sum(|e| if is_counted(e) { e.slots.saturating_sub(e.running) } else { 0 })
+        };
+        let (set_aside, short) = (
+            free(|e| e.set_aside_since.is_some()),
+            free(|e| e.set_aside_since.is_none() && e.is_short_of_disk),
+        );
+        let ending = free(|e| !e.is_usable()) - set_aside - short;
+        let unusable =
+            [(short, "short of disk"), (set_aside, "set aside"), (ending, "near their time limit")];
+        let unusable =
+            unusable.into_iter().filter(|(slots, _)| *slots > 0).map(|(slots, why)| format!("{slots} {why}"));
+        let short = match Vec::from_iter(unusable).join(", ") {
+            none if none.is_empty() => none,
+            some => format!(" ({some})"),
         };
         let size = format!(
             "{}{short} for {}",
@@ -94,6 +109,9 @@ impl Round<'_> {
             }
             Some(Growth::WaitsForTimer(due)) => format!("more are launched at {due} if the demand lasts"),
             Some(Growth::AtMaximum) => format!("no further executor fits the maximum of {}", self.maximum()),
+            Some(Growth::AtMaxPending) => {
+                "as many executors are on their way as max_pending allows".to_owned()
+            }
             Some(Growth::BackingOff) => self.explain_back_off(),
             Some(Growth::Met) => "drains were called off to meet the demand".to_owned(),
             Some(Growth::Paused) | None if self.snapshot.is_paused => {
@@ -101,10 +119,20 @@ impl Round<'_> {
             }
             Some(Growth::Paused) | None => self.explain_rest(load),
         };
+        let queue = self.explain_queue().unwrap_or_default();
         match self.positions(|executor| executor.state == ExecutorState::Draining).len() {
-            0 => format!("{size}: {reason}."),
-            draining => format!("{size}: {reason}; {} draining besides.", count(draining, "executor")),
+            0 => format!("{size}: {reason}.{queue}"),
+            draining => format!("{size}: {reason}; {} draining besides.{queue}", count(draining, "executor")),
         }
+    }
+
+    fn explain_queue(&self) -> Option<String> {
+        let pending = self.pending();
+        let why = self.snapshot.executors[*pending.first()?].pending_because.as_ref()?;
+        Some(match pending.len() {
+            1 => format!(" An executor {why}."),
+            all => format!(" Of {all} executors that have yet to start, the first {why}."),
+        })
     }
 
     fn explain_back_off(&self) -> String {
@@ -136,11 +164,14 @@ impl Round<'_> {
                 format!("a launch would not add the resources for {}", count(beyond_help, "task"))
             }
             _ if self.capacity() == 0 => "it grows when a task is ready".to_owned(),
+            _ if booting > 0 && booting == self.pending().len() => {
+                format!("waiting for {} to start", count(booting, "executor"))
+            }
             _ if booting > 0 && self.snapshot.backlog + self.snapshot.unmet_demand > 0 => {
                 format!(
                     "waiting up to {} for {} to register",
                     self.policy.boot_timeout,
-                    count(booting, "executor")
+                    count(booting - self.pending().len(), "executor")
                 )
             }
             _ if idle.is_empty() && load > 0 => "there are slots for all of them".to_owned(),

@@ -11,6 +11,7 @@ pub(super) enum Growth {
     Launched(u32),
     WaitsForTimer(Time),
     AtMaximum,
+    AtMaxPending,
     BackingOff,
     Paused,
     /// Calling off drains was enough.
@@ -21,9 +22,9 @@ impl Round<'_> {
     /// Returns `None` if the round has neither a floor deficit nor demand.
     pub(super) fn scale_up(&mut self) -> Option<Growth> {
         let floor = u64::from(self.policy.min_parallelism);
-        if self.capacity() < floor {
+        if self.lasting_capacity() < floor {
             self.forget_demand();
-            let deficit = self.call_off_idle_drains(floor - self.capacity());
+            let deficit = self.call_off_idle_drains(floor - self.lasting_capacity());
             let why = format!("the group was {} below its minimum of {floor}", count(deficit, "slot"));
             return Some(self.launch(self.executors_for(deficit), why));
         }
@@ -67,7 +68,7 @@ impl Round<'_> {
 
     /// How many more executors fit under the maximum.
     pub(super) fn room(&self) -> u64 {
-        self.maximum().saturating_sub(self.capacity()) / u64::from(self.policy.executor_parallelism)
+        self.maximum().saturating_sub(self.lasting_capacity()) / u64::from(self.policy.executor_parallelism)
     }
 
     /// Takes back executors that were leaving for idleness. Returns the slots that are still missing.
@@ -93,6 +94,10 @@ impl Round<'_> {
             return Growth::Paused;
         } else if count == 0 {
             return Growth::AtMaximum;
+        }
+        count = count.min(self.room_in_queue());
+        if count == 0 {
+            return Growth::AtMaxPending;
         }
         if let Some(retry_at) = self.plan.memory.launch_failure.as_ref().map(|failure| failure.retry_at) {
             // One executor at a time finds out whether launches work again.

@@ -54,7 +54,8 @@ impl Round<'_> {
     fn permanence(&self, executor: &ExecutorView) -> Permanence {
         Permanence {
             is_cheaper: false,
-            is_current: executor.origin == Origin::External || !executor.is_outdated,
+            is_current: (executor.origin == Origin::External || !executor.is_outdated)
+                && !executor.awaits_successor(),
             is_external: executor.origin == Origin::External,
             is_wanted: executor.running > 0 || self.spares.contains(&executor.id),
             live_bytes: executor.live_bytes,

@@ -88,6 +88,7 @@ fn run_steps(
     let seen = RefCell::new(BTreeSet::new());
     let outcome = TestRunner::new(seeded(cases)).run(&prop::collection::vec(step, 0..200), |steps| {
         let mut world = World::new(spec.clone());
+        world.has_time_limits = has_faults;
         for step in steps.iter().filter(|step| has_faults || !matches!(step, Step::Fault(..))) {
             world.take(step);
         }

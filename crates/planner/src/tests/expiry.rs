@@ -30,7 +30,13 @@ fn silence_is_not_excused_on_a_node_that_has_stopped_answering() {
             if let Some(first) =
                 first.filter(|_| ledger.executors().filter(|e| e.state.is_serving()).count() == 3)
             {
-                states.iter().for_each(|is_out_of_touch| ledger.set_out_of_touch(first, *is_out_of_touch));
+                for is_out_of_touch in states {
+                    if *is_out_of_touch {
+                        ledger.note_out_of_touch(first)
+                    } else {
+                        ledger.note_started(first)
+                    }
+                }
             }
             ledger.note_no_requests(Duration::from_mins(1));
         }

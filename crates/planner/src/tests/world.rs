@@ -41,6 +41,8 @@ pub struct World {
     transactions: u64,
     /// Datasets that a test has released by force, which no hold defers.
     pub forced: BTreeSet<DatasetId>,
+    /// Whether some of the executors that register have one.
+    pub has_time_limits: bool,
 }
 
 impl World {
@@ -56,6 +58,7 @@ impl World {
             now: at(0),
             transactions: 0,
             forced: BTreeSet::new(),
+            has_time_limits: false,
         }
     }
 
@@ -147,6 +150,7 @@ impl World {
             data_url: Some("http://a".into()),
             capabilities: Some(capabilities[..known].to_vec()),
             resources: (known > 1).then(|| declared.with("memory", memory)),
+            time_limit_ms: (self.has_time_limits && self.transactions.is_multiple_of(5)).then_some(120_000),
             ..Default::default()
         };
         if let Ok((id, _)) = self.write(|ledger, _| ledger.register(&registration, launched)) {

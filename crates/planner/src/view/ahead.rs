@@ -107,6 +107,7 @@ impl View<'_> {
         let must_give_way = || self.jobs.job(job).is_overfull() || self.jobs.is_outranked(job);
         !self.group.settings.paused
             && self.is_fit(executor)
+            && self.has_time_for(executor, stage.definition().timeout)
             && self.jobs.job(job).may_start_tasks()
             && !must_give_way()
             && !(stage.output().is_some() && lacks_room())

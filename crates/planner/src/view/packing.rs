@@ -8,7 +8,7 @@ use super::{
     View,
     supply::{Kind, Machines, Supply},
 };
-use crate::scaling::Packing;
+use crate::scaling::{Ending, Packing};
 
 /// So many shapes are packed in a round, the largest first. The others have their turn when those have started.
 const SHAPES_PER_ROUND: usize = 100;
@@ -44,7 +44,9 @@ impl View<'_> {
         for executor in self.fleet.iter() {
             let pool = self.group.pool_of(executor);
             let is_usable = || {
-                !self.is_short_of_disk(executor) && self.set_aside_since(executor, has_sound_holder).is_none()
+                !self.is_short_of_disk(executor)
+                    && self.set_aside_since(executor, has_sound_holder).is_none()
+                    && self.ending(executor).is_none_or(Ending::leaves_slots_usable)
             };
             let supply = match executor.state {
                 ExecutorState::Active if is_usable() => self.free_supply(executor),
@@ -52,16 +54,19 @@ impl View<'_> {
                 ExecutorState::Booting if !kinds.0[pool].launches_fail => kinds.0[pool].supply_for(&largest),
                 _ => continue,
             };
-            free.push((pool, supply));
+            free.push((pool, supply, executor.is_pending()));
         }
+        // Those that wait in a queue get what the others have no room for, and stop counting as unused with their first task.
+        free.sort_by_key(|(.., is_unused)| *is_unused);
 
         let mut new = vec![Vec::new(); demands.len()];
         for (need, wanted) in &shapes {
             let mut left = wanted.tasks;
-            free.retain(|(_, supply)| supply.slots > 0);
+            free.retain(|(_, supply, _)| supply.slots > 0);
             let allowed = Vec::from_iter((0..demands.len()).map(|pool| kinds.may_use(pool, need)));
-            for (pool, supply) in free.iter_mut().filter(|(pool, _)| allowed[*pool]) {
+            for (pool, supply, is_unused) in free.iter_mut().filter(|(pool, ..)| allowed[*pool]) {
                 let taken = supply.fill(need, left, &mut machines);
+                *is_unused &= taken == 0;
                 demands[*pool].backlog += taken;
                 left -= taken;
             }
@@ -87,6 +92,9 @@ impl View<'_> {
         }
         for (demand, new) in demands.iter_mut().zip(new) {
             demand.packing.missing_executors = new.len() as u64;
+        }
+        for (pool, _, is_unused) in free {
+            demands[pool].packing.unused_pending += u64::from(is_unused);
         }
         Some(demands)
     }

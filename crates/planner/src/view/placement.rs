@@ -125,6 +125,7 @@ impl View<'_> {
     fn may_run(self, stage: &Stage, executor: &ExecutorRecord, offers: &Offers) -> bool {
         (stage.output().is_none() || self.takes_output(executor.id, offers))
             && self.needs(stage).all(|need| executor.can(need))
+            && self.has_time_for(executor, stage.definition().timeout)
             && self.is_in_right_pool(stage, executor, offers)
     }
 

@@ -20,6 +20,7 @@ impl<'a> View<'a> {
             executors: own.map(|executor| self.executor_view(executor, has_sound_holder)).collect(),
             packing: demand.map(|demand| demand.packing),
             other_pools: self.other_pools(pool, has_sound_holder),
+            max_pending: self.group.pools[pool].launcher.max_pending(),
             backlog,
             paused_backlog,
             is_paused: settings.paused,
@@ -153,6 +154,8 @@ impl<'a> View<'a> {
             unplaced_bytes,
             serves_data: record.data_url.is_some(),
             room_bytes: self.room(record, has_sound_holder),
+            pending_because: record.launcher_note.clone().filter(|_| record.is_pending()),
+            ending: self.ending(record),
         }
     }
 }

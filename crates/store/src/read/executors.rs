@@ -1,7 +1,7 @@
 //! Executors.
 
 use slackwater_model::{DatasetId, Executor, ExecutorId, ExecutorState, Origin, Page, TokenId};
-use slackwater_records::{GroupId, Health};
+use slackwater_records::{Capability, GroupId, Health};
 
 use crate::{InGroup, InTime, Listing, Result, Store};
 
@@ -51,12 +51,13 @@ impl Store {
         Ok(Page::from_overfetch(executors, listing.limit, |executor: &Executor| executor.id.to_string()))
     }
 
-    /// Those that have been silent longest come first.
+    /// Those that have been silent longest come first. One that waits in a launcher's queue is left out.
     pub async fn contacts(&self, limit: u32) -> Result<Vec<Contact>> {
         let query = sqlx::query!(
             r#"SELECT executors.name, groups.name AS group_name, state, data_url, problem, heartbeat_timeout_ms,
                       coalesce(heartbeat_at, created_at) AS "heard_at!", slackwater_now() AS "now!"
                FROM executors JOIN groups ON groups.id = group_id WHERE gone_at IS NULL AND state <> 'stopping'
+                   AND (state <> 'booting' OR deadline IS NOT NULL)
                ORDER BY 7 LIMIT $1"#,
             i64::from(limit)
         );
@@ -122,6 +123,8 @@ impl Store {
                 pool: row.pool,
                 resources: row.resources.map(|resources| resources.0),
                 used: row.used.map(|used| used.0),
+                ends_at: row.life.map(|life| life.ends_at),
+                pushes_output: row.data_url.is_none() && row.capabilities.contains(&Capability::Push),
                 drain_deadline: row.deadline.filter(|_| row.state == ExecutorState::Draining),
                 explanation: row.explanation,
                 problem: row.problem.map(|problem| format!("It {}.", problem.trim_end_matches('.'))),

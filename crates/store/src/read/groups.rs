@@ -31,6 +31,7 @@ struct ExecutorSums {
     slots: u64,
     busy: u64,
     problem_slots: u64,
+    pending_slots: u64,
     bytes: u64,
 }
 
@@ -107,6 +108,7 @@ impl Store {
                       (SELECT coalesce(json_agg(sums), '[]') FROM (
                           SELECT pool, state, sum(slots) AS slots, sum(bytes) AS bytes,
                                  coalesce(sum(slots) FILTER (WHERE problem IS NOT NULL), 0) AS problem_slots,
+                                 coalesce(sum(slots) FILTER (WHERE state = 'booting' AND deadline IS NULL), 0) AS pending_slots,
                                  sum(coalesce((used -> 'slots')::integer, running)
                                      + coalesce((own_work -> 'busy_slots')::integer, 0)) AS busy
                           FROM executors WHERE group_id = groups.id AND gone_at IS NULL GROUP BY pool, state
@@ -125,6 +127,7 @@ impl Store {
                 pools: pool_statuses(&row.spec, &row.memory, &row.sums),
                 launch_error: row.memory.launch_error(),
                 problem_slots: row.sums.iter().map(|sums| sums.problem_slots).sum(),
+                pending_slots: row.sums.iter().map(|sums| sums.pending_slots).sum(),
                 backlog: row.backlog.cast_unsigned(),
                 waiting_since: row.waiting_since,
                 bytes: row.sums.iter().map(|sums| sums.bytes).sum(),

@@ -98,6 +98,8 @@ impl GroupTransaction {
             launched_by: row.launched_by,
             registered_with: row.registered_with,
             namespace: row.namespace,
+            script: row.script.map(|script| Box::new(script.0)),
+            life: row.life.map(|life| life.0),
             launcher_note: row.launcher_note,
             launcher_version: row.launcher_version,
             data_url: row.data_url,
