@@ -14,6 +14,9 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+# Well within the launcher's timeout, so that one machine that hangs does not fail the whole list.
+LONGEST_SECONDS = 30
+
 # An executor has a folder on its machine, and holds the lock in there for as long as it runs.
 START = """
 umask 077 && mkdir -p {folder} && cd {folder} && exec 9>>lock || exit
@@ -49,9 +52,19 @@ class Site:
         config = ["-F", self.options.ssh_config] if self.options.ssh_config else []
         command = ["ssh", *config, "-o", "BatchMode=yes", "-o", "ConnectTimeout=10", "--", host, "sh"]
         # On standard input, since any user can read a command line, and the token is in there.
-        return subprocess.run(
-            command, input=script, stdout=subprocess.PIPE, text=True, errors="replace", check=False
-        )
+        try:
+            return subprocess.run(
+                command,
+                input=script,
+                stdout=subprocess.PIPE,
+                text=True,
+                errors="replace",
+                check=False,
+                timeout=LONGEST_SECONDS,
+            )
+        except subprocess.TimeoutExpired:
+            print(f"{host} did not finish within {LONGEST_SECONDS} seconds", file=sys.stderr)
+            return subprocess.CompletedProcess(command, 1, "")
 
     def placement(self) -> dict[str, str]:
         hosts = {}

@@ -26,6 +26,9 @@ use crate::{app::App, http::extract::bearer_token};
 
 /// Running executors know the port, so the next server must have the same.
 const PORT_FILE: &str = "cluster-port";
+/// Below those that the system gives to connections, one of which could take it during a restart.
+const PORTS: std::ops::Range<u16> = 20_000..30_000;
+const TRIES: usize = 20;
 
 pub struct ClusterPort {
     port_file: PathBuf,
@@ -57,14 +60,13 @@ impl ClusterPort {
 
     async fn open(&self) -> std::io::Result<String> {
         let earlier = std::fs::read_to_string(&self.port_file).ok().and_then(|port| port.trim().parse().ok());
-        let listener = match TcpListener::bind((Ipv4Addr::UNSPECIFIED, earlier.unwrap_or(0))).await {
-            Ok(listener) => listener,
-            Err(error) => {
-                tracing::warn!(%error, port = earlier, "the port for compute nodes is taken, so executors that run are lost");
-                TcpListener::bind((Ipv4Addr::UNSPECIFIED, 0)).await?
-            }
-        };
+        let choices = earlier.into_iter().chain((0..TRIES).map(|_| rand::random_range(PORTS)));
+        let choices = Vec::from_iter(choices.map(|port| SocketAddr::from((Ipv4Addr::UNSPECIFIED, port))));
+        let listener = TcpListener::bind(&choices[..]).await?;
         let port = listener.local_addr()?.port();
+        if let Some(earlier) = earlier.filter(|earlier| *earlier != port) {
+            tracing::warn!("port {earlier} is taken, so executors that Slurm was asked for earlier are lost");
+        }
         std::fs::write(&self.port_file, format!("{port}\n"))?;
         self.opened.try_send(listener).map_err(std::io::Error::other)?;
         let urls = own_urls(port);

@@ -116,3 +116,32 @@ test("filled pages are accessible and fit", async ({ page, server, refusals }) =
   await page.getByRole("button", { name: "Stop now" }).click();
   await inspect(page, "session-ended");
 });
+
+test("a group's form shows and sends only the fields of the chosen launcher", async ({ page, server, refusals }) => {
+  refusals.push(/status of 422/);
+  const field = (label) => page.getByLabel(label, { exact: true });
+  const shown = () => page.locator("[data-launcher]:visible > label").allTextContents();
+  await signIn(page);
+  await page.goto("/new/group");
+  await field("Name").fill("fleet");
+  await page.getByRole("radio", { name: /^Slurm/ }).check();
+  expect(await shown()).toEqual([
+    "Time of an allocation", "Partition", "Account", "Options for sbatch", "Setup", "Most in the queue", "Executor command",
+  ]);
+  await field("Time of an allocation").fill("4h");
+  await field("Options for sbatch").fill("--qos=long\n-C gpu");
+  await field("Setup").fill("module load a\nexport B=1");
+  await page.getByRole("button", { name: "Create" }).click();
+  await expect(page.locator('[id="launcher.options-error"]')).toContainText("Entry 2 must be one long option");
+  await expect(field("Setup")).toHaveValue("module load a\nexport B=1");
+
+  await page.getByRole("radio", { name: /^Script/ }).check();
+  expect(await shown()).toEqual(["Start command", "Stop command", "List command", "Command timeout", "Environment"]);
+  await field("Start command").fill("true");
+  await field("Stop command").fill("true");
+  await field("List command").fill("echo '[]'");
+  await page.getByRole("button", { name: "Create" }).click();
+  await expect(page.locator("#why")).toBeVisible();
+  const { spec } = await server.call("GET", "/groups/fleet");
+  expect(spec.launcher).toEqual({ kind: "script", start: ["true"], stop: ["true"], list: ["echo", "[]"] });
+});

@@ -136,6 +136,32 @@ async fn a_pending_machine_has_no_boot_timeout_and_is_stopped_once_it_is_not_nee
 }
 
 #[tokio::test]
+async fn scripts_saved_on_windows_are_named_and_leave_no_executor_stopping() {
+    let app = TestApp::start(&[]).await;
+    let script = app.path("fleet");
+    write_program(&script, "");
+    succeed(std::process::Command::new("sed").args(["-i", "s/$/\r/"]).arg(&script), "");
+    let launcher = json!({ "kind": "script", "start": [script], "stop": [script], "list": [script] });
+    app.put("/groups/g", json!({ "launcher": launcher })).await.expect(201);
+    app.launch(1).await;
+    launch_error(&app, "fleet, or its #! line is wrong or ends as lines do on Windows").await;
+    app.settles_at(0).await;
+}
+
+#[tokio::test]
+async fn a_wait_for_earlier_starts_is_no_part_of_a_boot() {
+    let site @ Site(app) = &Site::start(json!({ "enabled": false, "max_parallelism": 9 })).await;
+    let gate = Gate::new(app, "gate");
+    site.hook("start", &gate.script("true"));
+    app.launch(9).await;
+    until("one waits for its turn", async || app.read("/groups/g/status").await["pending_slots"] == 1).await;
+    assert_eq!(gate.arrivals(8).await.len(), 8);
+    app.pass("3min").await;
+    gate.open();
+    app.settles_at(1).await;
+}
+
+#[tokio::test]
 async fn the_server_says_which_launchers_it_allows_and_only_an_admin_sees_their_commands() {
     let slurm = json!({ "kind": "slurm", "time": "1h", "setup": "export KEY=secret", "options": ["--comment=secret"] });
     let script = json!({ "kind": "script", "start": ["true", "secret"], "stop": ["true", "secret"], "list": ["echo", "[]"], "env": { "A": "secret" } });

@@ -122,7 +122,8 @@ async fn an_allocation_has_what_its_pool_says_and_values_stay_text() {
     let odd = "it's \"$(touch /odd)\" `id` %j";
     let program = app.path(odd.replace('/', "").as_str());
     write_program(&program, &format!("export WORD=\"$1\"; exec '{BINARY}' executor start"));
-    let setup = "\u{feff}export FIRST='a b'\r\nenv\r\nexport SECOND=\"$FIRST c\"\r\n";
+    let setup =
+        "\u{feff}export FIRST='a b' http_proxy=http://127.0.0.1:9\r\nenv\r\nexport SECOND=\"$FIRST c\"\r\n";
     let more = json!({ "setup": setup, "options": [format!("--comment={odd}")], "command": [program, odd], "partition": "batch", "account": "ours" });
     slurm.set_group(more, json!({ "executor_parallelism": 2 })).await;
     app.patch("/groups/g", json!({ "resources": { "memory": "1GiB", "gpu": 1 } })).await.expect(200);

@@ -67,6 +67,7 @@ async fn only_an_object_that_its_own_open_attempt_has_pushed_counts() {
     app.post("/executors", registration.clone()).await.expect_problem(409, "no_store");
     app.patch("/groups/g", json!({ "data": { "store": "s" } })).await.expect(200);
     let mut executor = Scripted::register_as(&app, registration.clone()).await;
+    app.patch("/groups/g", json!({ "data": null })).await.expect_problem(409, "group_in_use");
     let job = app.submit_stage(json!({ "command": ["true"], "count": 2 })).await;
     let push = async |api: &Api, task: &Value, bytes: &'static str| {
         Reply::to(

@@ -58,9 +58,20 @@ impl Client {
     /// `url` is the server's root, such as `http://127.0.0.1:7420`, or those of several replicas separated by
     /// commas. A call that one of them fails goes to the next, if it is safe to repeat. Nothing is sent yet.
     pub fn new(url: &str, token: impl Into<String>) -> Result<Self> {
-        let servers = Arc::new(Servers::parse(url)?);
-        let (http, http_for_uploads) = (connect(&servers.urls)?, Arc::default());
-        Ok(Self { http, http_for_uploads, servers, token: token.into(), client_side_cleanup: true })
+        Self::of(Servers::parse(url)?, token.into())
+    }
+
+    /// The same, but it uses no proxy, whatever the environment says.
+    #[doc(hidden)]
+    pub fn direct(url: &str, token: impl Into<String>) -> Result<Self> {
+        let mut servers = Servers::parse(url)?;
+        servers.are_direct = true;
+        Self::of(servers, token.into())
+    }
+
+    fn of(servers: Servers, token: String) -> Result<Self> {
+        let (http, http_for_uploads) = (connect(&servers)?, Arc::default());
+        Ok(Self { http, http_for_uploads, servers: Arc::new(servers), token, client_side_cleanup: true })
     }
 
     /// The same server, as someone else.
@@ -87,7 +98,7 @@ impl Client {
 
     /// The same client with connections of its own, for use on another runtime.
     fn reconnected(&self) -> Result<Self> {
-        Ok(Self { http: connect(&self.servers.urls)?, ..self.clone() })
+        Ok(Self { http: connect(&self.servers)?, ..self.clone() })
     }
 }
 
@@ -120,14 +131,14 @@ pub fn http_builder(needs_tls: bool) -> reqwest::ClientBuilder {
     if needs_tls { builder } else { builder.tls_certs_only([]) }
 }
 
-fn connect(urls: &[Url]) -> Result<reqwest::Client> {
-    Ok(builder_for(urls).read_timeout(SILENCE_TIMEOUT).build()?)
+fn connect(servers: &Servers) -> Result<reqwest::Client> {
+    Ok(builder_for(servers).read_timeout(SILENCE_TIMEOUT).build()?)
 }
 
-fn builder_for(urls: &[Url]) -> reqwest::ClientBuilder {
+fn builder_for(Servers { urls, are_direct, .. }: &Servers) -> reqwest::ClientBuilder {
     let builder = http_builder(urls.iter().any(|url| url.scheme() == "https"));
     let is_local = |url: &Url| {
         url.host_str().is_some_and(|host| matches!(host, "localhost" | "[::1]") || host.starts_with("127."))
     };
-    if urls.iter().all(is_local) { builder.no_proxy() } else { builder }
+    if *are_direct || urls.iter().all(is_local) { builder.no_proxy() } else { builder }
 }

@@ -21,6 +21,8 @@ const SLOWEST_BYTES_PER_SECOND: u64 = 1 << 20;
 #[derive(Debug)]
 pub(crate) struct Servers {
     pub urls: Vec<Url>,
+    /// No proxy is to be used for them.
+    pub are_direct: bool,
     current: AtomicUsize,
 }
 
@@ -30,7 +32,11 @@ impl Servers {
             let parsed = Url::parse(url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
             parsed.ok_or_else(|| Error::InvalidUrl(url.to_owned()))
         };
-        Ok(Self { urls: list.split(',').map(parse).collect::<Result<_>>()?, current: AtomicUsize::new(0) })
+        Ok(Self {
+            urls: list.split(',').map(parse).collect::<Result<_>>()?,
+            are_direct: false,
+            current: AtomicUsize::new(0),
+        })
     }
 
     /// `request` is addressed to the first server. It goes to each at most once, and to another only if

@@ -37,7 +37,7 @@ impl Client {
             .header(header::CONTENT_LENGTH, length)
             .timeout(SILENCE_TIMEOUT + Duration::from_secs(length / limits::BODY_BYTES_PER_SECOND as u64))
             .body(Body::wrap_stream(ReaderStream::with_capacity(file.take(length), CHUNK_BYTES)));
-        let connect = || async { builder_for(&self.servers.urls).build() };
+        let connect = || async { builder_for(&self.servers).build() };
         let http = self.http_for_uploads.get_or_try_init(connect).await?;
         Ok(self.servers.send_once(http, request.build()?).await?.json().await?)
     }

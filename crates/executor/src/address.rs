@@ -4,6 +4,7 @@ use std::{net::SocketAddr, str::FromStr, time::Duration};
 
 use anyhow::bail;
 use futures_util::{StreamExt, stream::FuturesUnordered};
+use slackwater_model::Lifetime;
 use tokio::{
     net::TcpStream,
     time::{Instant, sleep, timeout},
@@ -11,8 +12,8 @@ use tokio::{
 use url::Url;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// Enough for a restart of the server. After that, a machine that is paid for should say what is wrong and go.
-const PATIENCE: Duration = Duration::from_secs(15);
+/// Enough for a restart of the server. It is below the usual boot timeout, so that the group shows what was wrong.
+const PATIENCE: Duration = Duration::from_secs(120);
 const PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, Debug)]
@@ -37,11 +38,16 @@ impl FromStr for Listen {
 
 impl Listen {
     /// Also returns the server's `urls`, with one that is known to answer first.
-    pub(crate) async fn resolve(self, urls: &str) -> anyhow::Result<(SocketAddr, String)> {
+    pub(crate) async fn resolve(
+        self,
+        urls: &str,
+        give_up_after: Lifetime,
+    ) -> anyhow::Result<(SocketAddr, String)> {
         if let Self::At(address) = self {
             return Ok((address, urls.to_owned()));
         }
-        let give_up_at = Instant::now() + PATIENCE;
+        let give_up_at =
+            Instant::now() + give_up_after.duration().map_or(PATIENCE, |limit| limit.to_std().min(PATIENCE));
         loop {
             let mut tries = FuturesUnordered::from_iter(
                 urls.split(',').map(async |url| (url, own_address_towards(url).await)),
@@ -61,7 +67,7 @@ impl Listen {
             }
             if Instant::now() > give_up_at {
                 bail!(
-                    "cannot reach the server at {}; give the server a --listen and an --executor-url that this machine can reach",
+                    "cannot reach the server at {}; if it runs, give it a --listen and an --executor-url that this machine can reach",
                     failures.join(" or ")
                 );
             }

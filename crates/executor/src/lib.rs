@@ -162,8 +162,8 @@ struct Context {
 /// The program must call [`minder::run`] when it is started under [`minder::NAME`].
 pub async fn run(url: &str, token: &str, options: Options) -> anyhow::Result<()> {
     let ends_at = options.time_limit.map(|limit| Instant::now() + limit.to_std());
-    let (listen, urls) = options.listen.resolve(url).await?;
-    let link = Link::new(&urls, options.url_file.clone(), token)?;
+    let (listen, urls) = options.listen.resolve(url, options.give_up_after).await?;
+    let link = Link::new(&urls, options.url_file.clone(), token, matches!(options.listen, Listen::Auto))?;
     let mut signals = Signals::new()?;
     // Once this is caught, a write beyond `ulimit -f` fails instead of ending the process.
     drop(signal(SignalKind::from_raw(nix::libc::SIGXFSZ))?);

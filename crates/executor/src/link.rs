@@ -17,14 +17,21 @@ pub(crate) struct Link {
     /// Kept up to date by the server that launched this executor, with one URL on each line.
     url_file: Option<PathBuf>,
     token: String,
+    /// The server is known to answer without a proxy, so one in the environment is only for tasks.
+    is_direct: bool,
     /// The client, and the URLs that it was made for.
     current: Mutex<(Client, String)>,
 }
 
 impl Link {
-    pub fn new(url: &str, url_file: Option<PathBuf>, token: &str) -> slackwater_client::Result<Self> {
-        let current = Mutex::new((Client::new(url, token)?, url.to_owned()));
-        let link = Self { url: url.to_owned(), url_file, token: token.to_owned(), current };
+    pub fn new(
+        url: &str,
+        url_file: Option<PathBuf>,
+        token: &str,
+        is_direct: bool,
+    ) -> slackwater_client::Result<Self> {
+        let current = Mutex::new((connect(url, token, is_direct)?, url.to_owned()));
+        let link = Self { url: url.to_owned(), url_file, token: token.to_owned(), is_direct, current };
         link.look_for_servers();
         Ok(link)
     }
@@ -47,11 +54,15 @@ impl Link {
         let urls = Vec::from_iter([self.url.as_str()].into_iter().chain(others)).join(",");
         let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
         if urls != current.1
-            && let Ok(client) = Client::new(&urls, &self.token)
+            && let Ok(client) = connect(&urls, &self.token, self.is_direct)
         {
             *current = (client, urls);
         }
     }
+}
+
+fn connect(urls: &str, token: &str, is_direct: bool) -> slackwater_client::Result<Client> {
+    if is_direct { Client::direct(urls, token) } else { Client::new(urls, token) }
 }
 
 /// One spell of failing to reach the server.

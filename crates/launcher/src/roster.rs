@@ -5,6 +5,7 @@
 
 use std::{
     collections::HashMap,
+    pin::pin,
     sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
     time::Duration,
 };
@@ -13,7 +14,7 @@ use async_trait::async_trait;
 use slackwater_model::ExecutorId;
 use tokio::{
     sync::{Notify, mpsc::UnboundedSender, watch},
-    time::{Instant, sleep},
+    time::{Instant, sleep, timeout},
 };
 use tokio_util::task::AbortOnDropHandle;
 
@@ -21,6 +22,8 @@ use crate::{Error, News, Report};
 
 /// After a launch, so that one which fails at once or has to wait says so soon.
 const FIRST_LOOK_AFTER: Duration = Duration::from_secs(5);
+/// A wait for a turn that is not worth reporting.
+const SHORT_WAIT: Duration = Duration::from_secs(1);
 /// With no executor, strays are looked for once in so many intervals.
 const INTERVALS_AT_REST: u32 = 10;
 /// So many lists in a row may lack an executor that none has had yet.
@@ -97,6 +100,22 @@ impl Roster {
         }
         self.start();
         self.shared.wanted.notify_one();
+    }
+
+    /// Launches take turns, and a long wait for one is no part of an executor's boot.
+    pub async fn wait_for_turn<T>(&self, executor: ExecutorId, turn: impl Future<Output = T>) -> T {
+        let mut turn = pin!(turn);
+        if let Ok(turn) = timeout(SHORT_WAIT, &mut turn).await {
+            return turn;
+        }
+        self.tell(executor, News::Pending("waits for earlier launches to finish".to_owned()));
+        turn.await
+    }
+
+    /// Something that no list has said. The next list that has it says how things are.
+    pub fn tell(&self, executor: ExecutorId, news: News) {
+        let mut entries = self.shared.entries();
+        self.shared.report(executor, entries.get_mut(&executor).unwrap_or(&mut Entry::new()), news);
     }
 
     pub fn forget(&self, executor: ExecutorId) {

@@ -1,7 +1,8 @@
 //! Executors that an operator's own programs start, stop and list. docs/launchers.md has their contract.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
+    io::{self, ErrorKind},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
@@ -42,6 +43,8 @@ struct Site {
     access: Arc<Access>,
     roster: Roster,
     calls: Semaphore,
+    /// Their launch failed before `start` ran, so they need no `stop`, which may be just as broken.
+    never_started: Mutex<HashSet<ExecutorId>>,
 }
 
 pub struct ScriptLauncher {
@@ -75,7 +78,12 @@ impl Scripts {
         let open = |access: &Access| {
             let access = Arc::new(access.clone());
             let roster = Roster::new(access.clone(), self.every, self.reports.clone(), Vec::new());
-            Arc::new(Site { access, roster, calls: Semaphore::new(CALLS_AT_ONCE) })
+            Arc::new(Site {
+                access,
+                roster,
+                calls: Semaphore::new(CALLS_AT_ONCE),
+                never_started: Mutex::default(),
+            })
         };
         Some(ScriptLauncher {
             site: self.sites().entry(access).or_insert_with_key(open).clone(),
@@ -90,13 +98,28 @@ impl Scripts {
     }
 }
 
+impl Site {
+    fn never_started(&self) -> MutexGuard<'_, HashSet<ExecutorId>> {
+        self.never_started.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
 impl Access {
     async fn call(&self, words: &[String], mut input: Value) -> Result<String, program::Failure> {
         let mut command = Command::new(words.first().map_or("", String::as_str));
         command.args(words.iter().skip(1)).env_clear();
         command.envs(program::inherited(&["TMPDIR", "SSH_AUTH_SOCK"])).envs(&self.env);
         input["installation"] = json!(self.installation);
-        program::run(command, format!("{input}\n").as_bytes(), self.timeout).await
+        // The system also says "no such file" of a script whose interpreter it cannot find.
+        let explain = |failure| match (failure, words.first()) {
+            (program::Failure::NotRun(error), Some(file)) if error.kind() == ErrorKind::NotFound => {
+                let cause =
+                    format!("there is no {file}, or its #! line is wrong or ends as lines do on Windows");
+                program::Failure::NotRun(io::Error::other(cause))
+            }
+            (failure, _) => failure,
+        };
+        program::run(command, format!("{input}\n").as_bytes(), self.timeout).await.map_err(explain)
     }
 }
 
@@ -164,12 +187,14 @@ impl Launcher for ScriptLauncher {
             return Err(Error(format!("a script cannot start a `{}` executor", launch.spec.kind())));
         };
         // What cannot be listed could be neither watched nor cleared away.
-        self.list().await?;
+        self.list().await.inspect_err(|_| _ = self.site.never_started().insert(launch.executor))?;
         let input = json!({
             "executor": launch.executor, "group": launch.group, "slots": launch.slots, "resources": launch.resources,
             "env": BTreeMap::from_iter(launch.remote_variables()),
         });
-        let _turn = self.site.calls.acquire().await;
+        let _turn = self.site.roster.wait_for_turn(launch.executor, self.site.calls.acquire()).await;
+        // An earlier server may have said that it waits.
+        self.site.roster.tell(launch.executor, News::Running);
         let started = self.site.access.call(start, input).await;
         started.map_err(|failure| {
             Error(failure.describe("the script `start`", |said| launch.without_token(said)))
@@ -179,6 +204,9 @@ impl Launcher for ScriptLauncher {
     }
 
     async fn stop(&self, executor: ExecutorId) -> Result<(), Error> {
+        if self.site.never_started().remove(&executor) {
+            return Ok(());
+        }
         let _turn = self.site.calls.acquire().await;
         let stopped = self.site.access.call(&self.stop, json!({ "executor": executor })).await;
         stopped.map_err(|failure| Error(failure.describe("the script `stop`", str::to_owned)))?;

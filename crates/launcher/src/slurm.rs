@@ -31,6 +31,10 @@ use crate::{
 
 /// Slurm's commands give up on a silent controller by themselves, well within this.
 const CALL_TIMEOUT: Duration = Duration::from_secs(90);
+/// An executor that is told to stop exits by itself, and its job is then on record as completed and not as cancelled.
+const TIME_TO_EXIT: Duration = Duration::from_secs(1);
+/// Beside the root. While launches fail, it is the whole output of one that did.
+const LAST_OUTPUT: &str = "slurm-last-output.log";
 const CANCELS_AT_ONCE: usize = 4;
 /// What Slurm's commands need, and what `module` and an activated environment need in a job.
 const INHERITED: &[&str] = &[
@@ -192,11 +196,11 @@ impl Source for Jobs {
 impl Launcher for SlurmLauncher {
     async fn launch(&self, launch: Launch) -> Result<(), Error> {
         let (executor, asked_at) = (launch.executor, Instant::now());
-        let mut last_failure = self.last_failure.lock().await;
         if self.jobs.folder(executor).exists() {
             self.roster.expect(executor, None);
             return Ok(());
         }
+        let mut last_failure = self.roster.wait_for_turn(executor, self.last_failure.lock()).await;
         // Those that were launched together would all meet the same limit, or the same silence.
         if let Some((.., error)) =
             last_failure.as_ref().filter(|(at, spec, _)| *at > asked_at && *spec == launch.spec)
@@ -227,10 +231,15 @@ impl Launcher for SlurmLauncher {
         if !self.jobs.folder(executor).exists() && !self.roster.knows(executor) {
             return Ok(());
         }
+        if self.jobs.output(executor).exists() {
+            tokio::time::sleep(TIME_TO_EXIT.to_std()).await;
+        }
         let (_turn, mut scancel) = (self.cancels.acquire().await, command("scancel"));
         scancel.args([format!("--name={}", self.jobs.name(executor)), format!("--user={}", self.jobs.user)]);
         let cancelled = program::run(scancel, b"", CALL_TIMEOUT).await;
         cancelled.map_err(|failure| Error(failure.describe("scancel", str::to_owned)))?;
+        // There is none if the job has not run.
+        let _ = fs::rename(self.jobs.output(executor), self.jobs.root.with_file_name(LAST_OUTPUT));
         self.jobs.remove_folder(executor)?;
         self.roster.forget(executor);
         Ok(())

@@ -142,6 +142,9 @@ impl FromStr for Duration {
         let too_long = || format!("must be at most {}", Self::MAX);
         let parsed = humantime::parse_duration(&text).map_err(|error| match error {
             humantime::DurationError::NumberOverflow => too_long(),
+            _ if text.contains(':') => {
+                "must have units in place of colons, such as \"1h 30min\" for 01:30:00".to_owned()
+            }
             _ => "must be a duration such as \"30s\", \"15min\" or \"1h 30m\"".to_owned(),
         })?;
         // Rounding up keeps a positive duration positive.

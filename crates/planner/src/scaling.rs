@@ -105,8 +105,8 @@ pub struct ExecutorView {
     pub serves_data: bool,
     /// How much it can be handed, if it takes hand-offs.
     pub room_bytes: Option<u64>,
-    /// If it waits in its launcher's queue, what for. Completes "it …".
-    pub pending_because: Option<String>,
+    /// If it waits in its launcher's queue: since when, and what for, which completes "it …".
+    pub pending: Option<(Time, String)>,
     /// If it has a time limit.
     pub ending: Option<Ending>,
 }
@@ -134,7 +134,7 @@ impl ExecutorView {
             unplaced_bytes: None,
             serves_data: true,
             room_bytes: Some(u64::MAX),
-            pending_because: None,
+            pending: None,
             ending: None,
         }
     }

@@ -1,6 +1,9 @@
 //! Removing the processes, pods and allocations that no row accounts for.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
 
 use futures_util::{StreamExt, future::join_all, stream};
 use slackwater_model::LauncherSpec;
@@ -17,6 +20,7 @@ pub struct Sweep {
     pub store: Store,
     pub launchers: Launchers,
     pub every: Duration,
+    pub has_failed_to_stop: AtomicBool,
 }
 
 impl Chore for Sweep {
@@ -24,6 +28,10 @@ impl Chore for Sweep {
 
     /// This is also what has every replica watch every site that is in use.
     async fn step(&mut self) -> anyhow::Result<Duration> {
+        // A chore that fails is run again within a second, which is too often to ask Slurm or a cloud.
+        if std::mem::take(self.has_failed_to_stop.get_mut()) {
+            tokio::time::sleep(self.every).await;
+        }
         let (launchers, in_use) = (&self.launchers, self.store.launchers_in_use().await?);
         launchers.scripts.keep_only(&in_use);
         launchers
@@ -49,6 +57,8 @@ impl Sweep {
         strays.retain(|executor| !accounted_for.contains(executor));
         let stops: Vec<_> = strays.into_iter().map(|executor| launcher.stop(executor)).collect();
         let outcomes: Vec<_> = stream::iter(stops).buffer_unordered(STOPS_AT_ONCE).collect().await;
-        Ok(outcomes.into_iter().collect::<Result<(), _>>()?)
+        let outcome = outcomes.into_iter().collect::<Result<(), _>>();
+        self.has_failed_to_stop.fetch_or(outcome.is_err(), Ordering::Relaxed);
+        Ok(outcome?)
     }
 }

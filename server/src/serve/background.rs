@@ -104,7 +104,7 @@ pub(super) async fn start(
     background.repeat(WatchEngines::new(store.clone(), dispatch.clone()));
     background.repeat(CheckWatches(launchers.cluster.clone()));
     let every = options.heartbeat_timeout.min(LONGEST_SWEEP_PAUSE).to_std().min(list_every);
-    background.repeat(Sweep { store: store.clone(), launchers, every });
+    background.repeat(Sweep { store: store.clone(), launchers, every, has_failed_to_stop: false.into() });
     background.repeat(Prune { store: store.clone(), history: options.history });
     Ok((dispatch, relay))
 }

@@ -50,6 +50,8 @@ async fn a_user_of_a_cluster_gets_from_the_page_to_a_result_and_back_to_zero() {
     until("the queue is empty", async || run("squeue --noheader").is_empty()).await;
     assert_eq!(api.result(&job).await, "28000\n");
     assert!(api.list("/executors").await.iter().all(|executor| executor["pushes_output"].is_null()));
+    // The cluster gives 100 MiB to each core.
+    assert_eq!(api.list("/executors").await[0]["resources"]["memory"], "400MiB");
 
     // The port that it has opened for the nodes gives nothing to anyone else.
     let outside = Api::new(&format!("http://127.0.0.2:{}", read("cluster-port").trim()), &api.token);

@@ -29,13 +29,15 @@ async fn on_a_full_cluster_it_waits_within_its_cap_says_why_and_cancels_what_it_
     let calls = std::fs::read_to_string(slurm.file("squeue", "calls")).unwrap();
     assert!(calls.lines().all(|call| call.ends_with("--user=0") && !call.contains("--jobs")), "{calls}");
 
-    // The first keeps its place.
+    // Raising the cap costs none its place, and nor does the first lose it when the work shrinks.
+    app.patch("/groups/g", json!({ "launcher": { "max_pending": 4 } })).await.expect(200);
+    until("one more waits", async || all_jobs() == ["2", "3", "4", "5"]).await;
     app.post(&format!("{large}/cancel"), json!({})).await.expect(200);
-    until("two are cancelled", async || all_jobs() == ["2"]).await;
+    until("three are cancelled", async || all_jobs() == ["2"]).await;
 
     run("scancel 2");
     launch_error(app, "the executor was cancelled, as Slurm job 2").await;
-    until("another waits", async || jobs("PENDING") == ["5"]).await;
+    until("another waits", async || jobs("PENDING") == ["6"]).await;
     run(&format!("scancel {others}"));
     assert_eq!(app.result(&small).await, "at last\n");
     slurm.is_emptied().await;
@@ -63,7 +65,7 @@ async fn a_launch_that_cannot_work_says_why_backs_off_and_leaves_nothing() {
             "module: command not found / the setup of the launcher failed at: module load python",
         ),
         (
-            json!({ "setup": "export SLACKWATER_URL=http://127.0.0.1:9" }),
+            json!({ "setup": "export SLACKWATER_URL=http://127.0.0.1:9 SLACKWATER_GIVE_UP_AFTER=1s" }),
             "cannot reach the server at http://127.0.0.1:9 (Connection refused",
         ),
     ] {

@@ -11,7 +11,7 @@ pub(super) const ARGUMENTS: [&str; 4] = [
     "--noheader",
     "--all",
     "--states=all",
-    "--Format=Name:|,JobID:|,State:|,TimeLeft:|,PreemptTime:|,RestartCnt:|,exit_code:|,Reason:",
+    "--Format=Name:|,JobID:|,Partition:|,State:|,TimeLeft:|,PreemptTime:|,RestartCnt:|,exit_code:|,Reason:",
 ];
 /// Any other state is taken for one from which a job may yet run.
 const ENDS: [(&str, &str); 10] = [
@@ -33,6 +33,8 @@ const HOPELESS: [&str; 4] = ["PartitionConfig", "PartitionTimeLimit", "BadConstr
 pub(super) struct Job<'a> {
     pub executor: ExecutorId,
     id: &'a str,
+    /// Then its reason may be of only one of them.
+    has_several_partitions: bool,
     state: &'a str,
     time_left: &'a str,
     is_preempted: bool,
@@ -44,10 +46,10 @@ pub(super) struct Job<'a> {
 /// The jobs whose name is `prefix` and an executor's id.
 pub(super) fn read<'a>(printed: &'a str, prefix: &str) -> Result<Vec<Job<'a>>, Error> {
     let job = |line: &'a str| {
-        let mut fields = line.trim_start().strip_prefix(prefix)?.splitn(8, '|').map(str::trim);
+        let mut fields = line.trim_start().strip_prefix(prefix)?.splitn(9, '|').map(str::trim);
         let executor = fields.next()?.parse().ok()?;
-        let Ok([id, state, time_left, preempted_at, restarts, exit, reason]) =
-            <[&str; 7]>::try_from(Vec::from_iter(fields))
+        let Ok([id, partition, state, time_left, preempted_at, restarts, exit, reason]) =
+            <[&str; 8]>::try_from(Vec::from_iter(fields))
         else {
             return Some(Err(Error(format!("cannot read this line of squeue: {line}"))));
         };
@@ -56,6 +58,7 @@ pub(super) fn read<'a>(printed: &'a str, prefix: &str) -> Result<Vec<Job<'a>>, E
         Some(Ok(Job {
             executor,
             id,
+            has_several_partitions: partition.contains(','),
             state,
             time_left,
             is_preempted,
@@ -122,9 +125,13 @@ impl Job<'_> {
             }
             ("RUNNING", _) => News::Running,
             ("SUSPENDED" | "STOPPED", _) => News::OutOfTouch,
-            ("PENDING", _) if HOPELESS.iter().any(|words| reason.contains(words)) => News::Ended(format!(
-                "can never start: Slurm says {reason} of job {id}, so ask for less time, cores or memory, or for another partition"
-            )),
+            ("PENDING", _)
+                if !self.has_several_partitions && HOPELESS.iter().any(|words| reason.contains(words)) =>
+            {
+                News::Ended(format!(
+                    "can never start: Slurm says {reason} of job {id}, so ask for less time, cores or memory, or for another partition"
+                ))
+            }
             ("PENDING", _) => News::Pending(waiting(id, reason)),
             _ => News::Pending(waiting(id, state)),
         }
@@ -138,7 +145,13 @@ mod tests {
     const NAME: &str = "ours-019b5673-2f40-7000-8000-000000000001";
 
     fn news(rest: &str) -> News {
-        let printed = format!("theirs|1|RUNNING|1:00|N/A|0|0|None\na|b\nours-not-an-id|\n{NAME}|7|{rest}\n");
+        news_in("batch", rest)
+    }
+
+    fn news_in(partitions: &str, rest: &str) -> News {
+        let printed = format!(
+            "theirs|1|RUNNING|1:00|N/A|0|0|None\na|b\nours-not-an-id|\n{NAME}|7|{partitions}|{rest}\n"
+        );
         let [job] = <[Job; 1]>::try_from(read(&printed, "ours-").unwrap()).unwrap();
         job.news(|| ": oops".to_owned())
     }
@@ -174,6 +187,10 @@ mod tests {
         }
         let hopeless = news("PENDING|4:00:00|N/A|0|0|QOSMaxWallDurationPerJobLimit");
         assert!(matches!(hopeless, News::Ended(how) if how.starts_with("can never start")));
+        assert_eq!(
+            news_in("short,long", "PENDING|4:00:00|N/A|0|0|PartitionTimeLimit"),
+            pending("PartitionTimeLimit")
+        );
     }
 
     #[test]

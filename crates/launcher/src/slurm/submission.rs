@@ -13,15 +13,22 @@ const LEAVE_WITHIN: Duration = Duration::from_secs(25);
 
 pub(super) fn arguments(launch: &Launch, name: &str, output: &Path) -> Vec<String> {
     let LauncherSpec::Slurm { partition, account, options, .. } = &launch.spec else { return Vec::new() };
-    let options = options.clone().unwrap_or_default();
-    let has =
-        |starts: &[&str]| options.iter().any(|option| starts.iter().any(|start| option.starts_with(start)));
-    let (memory, gpus) = (launch.resources.memory(), launch.resources.get(Resources::GPU));
+    let mut options = options.clone().unwrap_or_default();
+    let (memory, mut gpus) = (launch.resources.memory(), launch.resources.get(Resources::GPU));
+    // Sites differ in how a kind of GPU is asked for.
+    if options.iter().any(|it| it.starts_with("--gpus") || (it.starts_with("--gres=") && it.contains("gpu")))
+    {
+        gpus = 0;
+    }
+    // Only the last of these counts.
+    if let Some(others) = options.iter_mut().rfind(|it| gpus > 0 && it.starts_with("--gres=")) {
+        *others += &format!(",gpu:{}", std::mem::take(&mut gpus));
+    }
+    let has_memory = options.iter().any(|option| option.starts_with("--mem-per-"));
     let defaults = [
         Some(format!("--cpus-per-task={}", launch.slots)),
-        (memory > 0 && !has(&["--mem-per-"])).then(|| format!("--mem={}M", memory.div_ceil(1 << 20))),
-        // Sites differ in how a kind of GPU is asked for.
-        (gpus > 0 && !has(&["--gres=", "--gpus"])).then(|| format!("--gres=gpu:{gpus}")),
+        (memory > 0 && !has_memory).then(|| format!("--mem={}M", memory.div_ceil(1 << 20))),
+        (gpus > 0).then(|| format!("--gres=gpu:{gpus}")),
         partition.as_ref().map(|partition| format!("--partition={partition}")),
         account.as_ref().map(|account| format!("--account={account}")),
     ];
@@ -61,6 +68,8 @@ pub(super) fn script(spec: &LauncherSpec, bundled_command: &[OsString]) -> Strin
         r#"#!/bin/bash
 set -e
 slackwater_end=${{SLURM_JOB_END_TIME:-$(($(date +%s) + {seconds}))}}
+slackwater_memory=${{SLURM_MEM_PER_NODE:-$((SLURM_MEM_PER_CPU * SLURM_CPUS_ON_NODE))}}
+[ "$slackwater_memory" = 0 ] || export SLACKWATER_MEMORY=${{SLACKWATER_MEMORY:-${{slackwater_memory}}MiB}}
 export -n SLACKWATER_TOKEN
 export SLACKWATER_LEAVE_WITHIN={LEAVE_WITHIN}
 trap 'echo "the setup of the launcher failed at: $BASH_COMMAND" >&2' ERR
@@ -96,6 +105,10 @@ mod tests {
         };
         let rest = "--nodes=1 --ntasks=1 --time=2 --job-name=n --output=/100%%/out --export=ALL --no-requeue --parsable";
         assert_eq!(asked(json!([])), format!("--cpus-per-task=4 --mem=1431M --gres=gpu:2 {rest}"));
+        assert_eq!(
+            asked(json!(["--gres=tmp:10G"])),
+            format!("--cpus-per-task=4 --mem=1431M --gres=tmp:10G,gpu:2 {rest}")
+        );
         assert_eq!(
             asked(json!(["--gpus-per-node=a100:2", "--mem-per-cpu=1G"])),
             format!("--cpus-per-task=4 --gpus-per-node=a100:2 --mem-per-cpu=1G {rest}")

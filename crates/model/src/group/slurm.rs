@@ -61,8 +61,9 @@ fn check_option(option: &str) -> Result<(), String> {
     let name = option.split('=').next().and_then(|flag| flag.strip_prefix("--"));
     let is_name =
         |name: &&str| !name.is_empty() && name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'-');
-    let name =
-        name.filter(is_name).ok_or("must be one long option with its value, such as --constraint=avx512")?;
+    let name = name
+        .filter(|name| is_name(name) && !option.contains(" --"))
+        .ok_or("must be one long option with its value, such as --constraint=avx512")?;
     if option.len() > limits::SLURM_OPTION_BYTES {
         return Err(format!("must be at most {} bytes", limits::SLURM_OPTION_BYTES));
     }
@@ -88,12 +89,13 @@ mod tests {
     #[test]
     fn what_people_bring_from_a_batch_script_is_refused_with_the_cure() {
         for (field, value, fault) in [
-            ("time", json!("04:00:00"), "time: must be a duration such as"),
+            ("time", json!("04:00:00"), "time: must have units in place of colons"),
             ("time", json!(240), "time: needs a unit"),
             ("time", json!("59s"), "time: must be at least 1min"),
             ("partition", json!("a, b"), "partition: must be a name"),
             ("options", json!(["-C gpu"]), "options[0]: must be one long option"),
             ("options", json!(["--qos long"]), "options[0]: must be one long option"),
+            ("options", json!(["--mem=1G --qos=long"]), "options[0]: must be one long option"),
             ("options", json!(["--exclusive", "--time=10"]), "options[1]: cannot be --time:"),
             ("options", json!(["--arr=1-9"]), "options[0]: cannot be --array:"),
             ("options", json!(vec!["--nice"; 101]), "options: must list at most 100"),

@@ -187,9 +187,9 @@ impl Fleet {
         Facts::of(Fact::ExecutorChanged)
     }
 
-    pub fn note_started(&mut self, group: &Group, id: ExecutorId) -> Facts {
+    pub fn time_boot(&mut self, group: &Group, id: ExecutorId) -> Facts {
         if !self.get(id).is_some_and(ExecutorRecord::is_pending) {
-            return self.set_out_of_touch(id, false);
+            return Facts::none();
         }
         let record = self.edit(id);
         (record.deadline, record.launcher_note) =

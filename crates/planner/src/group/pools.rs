@@ -1,6 +1,6 @@
 //! The group's pools, and which executors are theirs.
 
-use slackwater_model::{AllocationPolicy, PoolSettings};
+use slackwater_model::{AllocationPolicy, LauncherSpec, PoolSettings};
 use slackwater_records::{ExecutorRecord, PoolMemory};
 
 use super::Group;
@@ -66,7 +66,10 @@ impl Group {
             }
             memory.seen_memory.take_if(|_| is_outdating);
             // Any of these may be the cure for launches that fail.
-            if is_outdating || after.boot_timeout > before.boot_timeout {
+            if is_outdating
+                || old.is_some_and(|old| old.launcher != new.launcher)
+                || after.boot_timeout > before.boot_timeout
+            {
                 (memory.launch_failure, memory.ended_launch_failure) = (None, None);
             }
             if before != after {
@@ -80,5 +83,15 @@ impl Group {
 
 fn launch_the_same(one: &PoolSettings, other: &PoolSettings) -> bool {
     let slots = |pool: &PoolSettings| pool.dynamic_allocation.executor_parallelism;
-    (&one.launcher, &one.resources, slots(one)) == (&other.launcher, &other.resources, slots(other))
+    // Replacing executors for a setting that they do not depend on would cost their places in a queue.
+    let launcher = |pool: &PoolSettings| {
+        let mut launcher = pool.launcher.clone();
+        match &mut launcher {
+            LauncherSpec::Slurm { max_pending, .. } => *max_pending = None,
+            LauncherSpec::Script { stop, timeout, .. } => (*stop, *timeout) = (Vec::new(), None),
+            _ => {}
+        }
+        launcher
+    };
+    (launcher(one), &one.resources, slots(one)) == (launcher(other), &other.resources, slots(other))
 }

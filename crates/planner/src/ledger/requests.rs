@@ -33,6 +33,12 @@ impl Ledger {
             );
             return Err(Problem::conflict("group_in_use", detail));
         }
+        let pusher = self.fleet.iter().find(|it| it.pushes_output() && it.gone_reason.is_none());
+        if let Some(ExecutorRecord { name, .. }) = pusher.filter(|_| spec.effective().data.store.is_none()) {
+            let detail =
+                format!("Executor {name} cannot be reached, so it needs the group's store. Drain it first.");
+            return Err(Problem::conflict("group_in_use", detail));
+        }
         if spec != self.group.record.spec {
             self.check_time_limits(&spec)?;
             self.changes.spec_changed = true;
@@ -320,12 +326,13 @@ impl Ledger {
 
     /// It runs, though it may not have registered yet.
     pub fn note_started(&mut self, id: ExecutorId) {
-        self.apply(|it| it.fleet.note_started(&it.group, id));
+        self.apply(|it| it.fleet.time_boot(&it.group, id).then(it.fleet.set_out_of_touch(id, false)));
     }
 
     /// Its own syncs still decide whether it lives, but its silence is no longer excused.
     pub fn note_out_of_touch(&mut self, id: ExecutorId) {
-        self.apply(|it| it.fleet.set_out_of_touch(id, true));
+        // One that has yet to register has only its boot timeout to go by.
+        self.apply(|it| it.fleet.time_boot(&it.group, id).then(it.fleet.set_out_of_touch(id, true)));
     }
 
     /// It is killed after `time_left`, so it drains whether or not it asks to.

@@ -22,7 +22,7 @@ impl Round<'_> {
                 return format!("Idle, but {why}.");
             }
             return match executor {
-                ExecutorView { pending_because: Some(_), .. } => "Launched, and has not started yet.",
+                ExecutorView { pending: Some(_), .. } => "Launched, and has not started yet.",
                 ExecutorView { state: ExecutorState::Booting, .. } => "Launched, and has not registered yet.",
                 ExecutorView { running: 1.., .. } => "Running tasks.",
                 ExecutorView { set_aside_since: Some(_), .. } => {
@@ -128,7 +128,7 @@ impl Round<'_> {
 
     fn explain_queue(&self) -> Option<String> {
         let pending = self.pending();
-        let why = self.snapshot.executors[*pending.first()?].pending_because.as_ref()?;
+        let (_, why) = self.snapshot.executors[*pending.first()?].pending.as_ref()?;
         Some(match pending.len() {
             1 => format!(" An executor {why}."),
             all => format!(" Of {all} executors that have yet to start, the first {why}."),

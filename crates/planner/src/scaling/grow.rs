@@ -100,12 +100,16 @@ impl Round<'_> {
             return Growth::AtMaxPending;
         }
         if let Some(retry_at) = self.plan.memory.launch_failure.as_ref().map(|failure| failure.retry_at) {
-            // One executor at a time finds out whether launches work again.
-            let is_probing = self.snapshot.executors.iter().any(|e| e.state == ExecutorState::Booting);
-            if !self.has_come(retry_at) || is_probing {
+            // One executor at a time finds out whether launches work again. A queue can take hours, so there it is
+            // enough that one has been accepted.
+            let (booting, accepted) =
+                (self.positions(|e| e.state == ExecutorState::Booting), self.accepted_launches());
+            if !self.has_come(retry_at) || booting.len() > accepted.len() {
                 return Growth::BackingOff;
             }
-            count = 1;
+            if accepted.iter().all(|since| *since < retry_at) {
+                count = 1;
+            }
         }
         self.plan.actions.push(Action::Launch { count, why });
         Growth::Launched(count)

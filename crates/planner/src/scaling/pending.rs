@@ -1,9 +1,12 @@
 //! Executors that wait in their launcher's queue: only so many at a time, and only while they are needed.
 
-use slackwater_model::ExecutorState;
+use slackwater_model::{Duration, ExecutorState, Time};
 use slackwater_records::GoneReason;
 
 use super::Round;
+
+/// By then one that fails as soon as it starts has been seen to do so.
+const ACCEPTED_AFTER: Duration = Duration::from_mins(1);
 
 impl Round<'_> {
     /// How many more may be launched before some have started.
@@ -12,10 +15,18 @@ impl Round<'_> {
         self.snapshot.max_pending.map_or(u32::MAX, |most| most.saturating_sub(booting()))
     }
 
+    /// When each that has been in the queue for a while was launched.
+    pub(super) fn accepted_launches(&self) -> Vec<Time> {
+        let all = self
+            .pending()
+            .into_iter()
+            .filter_map(|position| Some(self.snapshot.executors[position].pending.as_ref()?.0));
+        all.filter(|since| *since + ACCEPTED_AFTER <= self.now).collect()
+    }
+
     /// Oldest first.
     pub(super) fn pending(&self) -> Vec<usize> {
-        let mut pending =
-            self.positions(|it| it.state == ExecutorState::Booting && it.pending_because.is_some());
+        let mut pending = self.positions(|it| it.state == ExecutorState::Booting && it.pending.is_some());
         pending.sort_by_key(|position| self.snapshot.executors[*position].id);
         pending
     }

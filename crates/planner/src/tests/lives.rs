@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use slackwater_model::{Duration, ExecutorId, ExecutorState, Registration};
-use slackwater_records::DrainCause;
+use slackwater_records::{DrainCause, GoneReason};
 
 use super::world::{Delivery, Machine, World};
 
@@ -31,12 +31,16 @@ fn pass(world: &mut World, seconds: u64) -> Vec<ExecutorId> {
 }
 
 fn start(world: &mut World, id: ExecutorId) {
+    start_with(world, id, HOUR_MS);
+}
+
+fn start_with(world: &mut World, id: ExecutorId, time_limit_ms: u64) {
     let (slots, capabilities) = (world.tables.executors[&id].slots, Some(vec!["resources".to_owned()]));
     let registration = Registration {
         group: "g".into(),
         slots,
         capabilities,
-        time_limit_ms: Some(HOUR_MS),
+        time_limit_ms: Some(time_limit_ms),
         ..Default::default()
     };
     world.write(|ledger, _| ledger.register(&registration, Some(id))).unwrap();
@@ -96,4 +100,35 @@ fn only_so_many_wait_and_the_newest_are_cancelled_when_the_work_shrinks() {
         assert_eq!(pass(&mut world, 1), pending);
         assert_eq!(pass(&mut world, 60), pending[..needed]);
     }
+}
+
+#[test]
+fn a_job_fails_if_even_a_new_executor_has_no_time_for_it() {
+    let mut world = on_slurm(json!({ "max_parallelism": 4 }));
+    let id = world.try_submit(job(1, json!({ "timeout": "45min" }))).unwrap();
+    let first = pass(&mut world, 1)[0];
+    start_with(&mut world, first, 48 * 60_000);
+    let error = world.tables.jobs[&id].error.clone().unwrap();
+    assert!(
+        error.starts_with("stage s has a timeout of 45 min, but a new executor has only 44 min for a task"),
+        "{error}"
+    );
+    assert_eq!(pass(&mut world, 600), []);
+}
+
+#[test]
+fn after_a_failure_one_is_tried_and_the_rest_follow_once_the_queue_has_kept_it() {
+    let mut world = on_slurm(json!({ "min_parallelism": 3, "max_parallelism": 3 }));
+    let first = pass(&mut world, 1);
+    world.write(|ledger, _| first.iter().for_each(|id| ledger.exited(*id, "was cancelled")));
+    assert_eq!([5, 50, 20].map(|seconds| pass(&mut world, seconds).len()), [1, 1, 3]);
+}
+
+#[test]
+fn one_whose_machine_no_longer_answers_has_left_the_queue_and_is_timed() {
+    let mut world = on_slurm(json!({ "min_parallelism": 1, "max_parallelism": 1 }));
+    let first = pass(&mut world, 1)[0];
+    world.write(|ledger, _| ledger.note_out_of_touch(first));
+    world.pass(Duration::from_secs(181));
+    assert_eq!(world.tables.executors[&first].gone_reason, Some(GoneReason::BootTimeout));
 }

@@ -1,7 +1,7 @@
 //! Executors with a time limit: which tasks they can still finish, and when they make way.
 
 use slackwater_model::{Duration, ExecutorState, Resources, words::span};
-use slackwater_records::{ExecutorRecord, Life};
+use slackwater_records::{ExecutorRecord, Life, StageDefinition};
 
 use super::View;
 use crate::scaling::Ending;
@@ -23,6 +23,34 @@ impl View<'_> {
         (self.last_drain(executor, life) / PARTS_OF_DRAIN).min(LONGEST_RESERVE)
     }
 
+    /// The timeout that it had time for when it registered.
+    fn longest_task(self, executor: &ExecutorRecord) -> Option<Duration> {
+        let life = executor.life?;
+        Some(Duration::from_millis(life.length.as_millis() - self.reserve(executor, life).as_millis()))
+    }
+
+    /// Why a stage can never run, if all of `executors` came too late for it and so would their successors.
+    pub(super) fn why_never_in_time<'e>(
+        self,
+        stage: &StageDefinition,
+        executors: impl Iterator<Item = &'e ExecutorRecord>,
+    ) -> Option<String> {
+        let (timeout, mut longest) = (stage.timeout?, None);
+        for executor in executors.filter(|it| it.state.is_serving() && self.could_hold(it, &stage.resources))
+        {
+            let own = self.longest_task(executor).filter(|own| *own < timeout)?;
+            longest = longest
+                .max(Some(own).filter(|_| !executor.is_external() && !self.group.is_outdated(executor)));
+        }
+        Some(format!(
+            "stage {} has a timeout of {}, but a new executor has only {} for a task once it has started; lower the \
+             timeout, or give executors more time or a shorter setup, and retry",
+            stage.name,
+            span(timeout),
+            span(longest?)
+        ))
+    }
+
     /// Whether a task that began now would be over in time.
     pub(super) fn has_time_for(self, executor: &ExecutorRecord, timeout: Option<Duration>) -> bool {
         let life = executor.life.zip(timeout);
@@ -38,16 +66,13 @@ impl View<'_> {
         let replace_at = is_replaced.then(|| drain_at - life.waited.min(life.length / PARTS_OF_LIFE));
         let is_free = self.jobs.slots_taken_on(executor.id) < executor.slots;
         let lacks_time = is_free && !self.has_time_for(executor, shortest);
-        let whole_life_would_do = shortest.is_some_and(|timeout| {
-            timeout.as_millis() + self.reserve(executor, life).as_millis() <= life.length.as_millis()
-        });
         Some(Ending {
             at: life.ends_at,
             drain_at,
             replace_at,
             awaits_successor: replace_at.is_some_and(|at| at <= self.group.now),
             lacks_time,
-            is_too_old: lacks_time && is_replaced && whole_life_would_do,
+            is_too_old: lacks_time && is_replaced && shortest <= self.longest_task(executor),
         })
     }
 

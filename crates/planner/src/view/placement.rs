@@ -165,6 +165,13 @@ impl View<'_> {
         };
         let stages = self.jobs.job(job).ready_stages().map(|(_, stage)| stage);
         stages.filter(|stage| stage.ready_count() > 0 && !awaits_launch(stage)).find_map(|stage| {
+            let own_pool =
+                offers.kinds.as_ref().and_then(|kinds| kinds.home_of(&stage.definition().resources));
+            let at_home =
+                self.fleet.iter().filter(|it| own_pool.is_none_or(|pool| self.group.pool_of(it) == pool));
+            if let Some(error) = self.why_never_in_time(stage.definition(), at_home) {
+                return Some(error);
+            }
             let is_met = |need: &Capability| {
                 let may_meet = |it: &ExecutorRecord| match it.state {
                     ExecutorState::Booting => true,

@@ -154,7 +154,11 @@ impl<'a> View<'a> {
             unplaced_bytes,
             serves_data: record.data_url.is_some(),
             room_bytes: self.room(record, has_sound_holder),
-            pending_because: record.launcher_note.clone().filter(|_| record.is_pending()),
+            pending: record
+                .launcher_note
+                .clone()
+                .filter(|_| record.is_pending())
+                .map(|why| (record.created_at, why)),
             ending: self.ending(record),
         }
     }
