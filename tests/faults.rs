@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use cluster::Cluster;
 use rand::{SeedableRng, rngs::StdRng};
+use reqwest::Method;
 use tokio::time::Instant;
 
 use crate::harness::TestStore;
@@ -34,7 +35,9 @@ async fn run(seed: u64, length: Duration, store: TestStore) -> (usize, u64) {
         tokio::join!(injector::inject(&cluster, random(0), until), futures_util::future::join_all(users))
     };
     let Ok((faults, jobs)) = tokio::time::timeout(length + Duration::from_secs(240), work).await else {
-        panic!("seed {seed}, promise 5: the jobs did not end after every fault had healed")
+        let running = cluster.attempt(Method::GET, "/jobs?state=running", |request| request).await;
+        let running = running.as_ref().map_or("the server does not answer", |reply| reply.text());
+        panic!("seed {seed}, promise 5: the jobs did not end after every fault had healed: {running}")
     };
     let jobs: Vec<_> = jobs.into_iter().flatten().collect();
     let tasks = verdict::check(&cluster, &jobs).await;

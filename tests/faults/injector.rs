@@ -15,7 +15,10 @@ use reqwest::Method;
 use sqlx::{Connection, PgConnection};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::cluster::{Cluster, HEARTBEAT_TIMEOUT};
+use super::{
+    cluster::{Cluster, HEARTBEAT_TIMEOUT},
+    workload::WIDEST_TASK,
+};
 use crate::harness::*;
 
 /// Leaves executors time to reach a replica between two faults of its network.
@@ -232,7 +235,9 @@ fn signal_own(cluster: &Cluster, pid: u32, signal: Signal) -> Option<()> {
 
 /// Each change carries its number in a setting that nothing here depends on.
 async fn change_spec(cluster: &Cluster, number: u64, random: &mut StdRng) -> Option<()> {
-    let allocation = json!({ "max_parallelism": random.random_range(8..=20), "executor_parallelism": random.random_range(2..=4) });
+    // With smaller executors the widest tasks would rightly fail, or wait for an external one.
+    let slots = random.random_range(WIDEST_TASK..=WIDEST_TASK + 2);
+    let allocation = json!({ "max_parallelism": random.random_range(8..=20), "executor_parallelism": slots });
     let launcher = json!({ "env": { "GENERATION": random.random_range(0..2).to_string() } });
     let (on_idle, store_when) = (["hand_off", "hold"].choose(random), ["idle", "always"].choose(random));
     let data =

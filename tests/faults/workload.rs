@@ -9,6 +9,9 @@ use tokio::time::{Instant, sleep};
 use super::cluster::Cluster;
 use crate::harness::*;
 
+/// In slots.
+pub const WIDEST_TASK: u32 = 3;
+
 /// A job whose submission was acknowledged.
 pub struct Submitted {
     pub name: String,
@@ -174,7 +177,7 @@ fn stages(cluster: &Cluster, shape: Shape, name: &str, count: u32) -> Value {
         _ => first["items"] = (0..count).map(|item| item.to_string()).collect(),
     }
     if shape == Shape::Shuffled {
-        first["resources"] = json!({ "slots": 3 });
+        first["resources"] = json!({ "slots": WIDEST_TASK });
     }
     if shape == Shape::Mended {
         // A broken executor may fail any number.

@@ -22,6 +22,16 @@ fn job(count: u32, resources: Value) -> Value {
     json!({ "stages": [{ "name": "s", "command": ["true"], "count": count, "resources": resources }] })
 }
 
+/// An external executor.
+fn join(world: &mut World, slots: u32, resources: Resources) -> ExecutorId {
+    let (capabilities, resources) = (Some(vec!["resources".to_owned()]), Some(resources));
+    let registration =
+        Registration { group: "g".into(), slots, capabilities, resources, ..Default::default() };
+    let (executor, _) = world.write(|ledger, _| ledger.register(&registration, None)).unwrap();
+    world.machines.insert(executor, super::world::Machine::new());
+    executor
+}
+
 impl World {
     /// Executors come and are given tasks, none of which ends.
     pub fn fill(&mut self) {
@@ -115,12 +125,7 @@ fn a_stream_of_small_tasks_never_starves_a_large_one() {
 #[test]
 fn a_task_that_waits_for_a_gpu_keeps_only_its_own_slot_free() {
     let mut world = World::new(json!({ "launcher": { "kind": "external" } }));
-    let capabilities = Some(vec!["resources".to_owned()]);
-    let resources = Some(Resources::new().with("gpu", 1));
-    let registration =
-        Registration { group: "g".into(), slots: 8, capabilities, resources, ..Default::default() };
-    let (executor, _) = world.write(|ledger, _| ledger.register(&registration, None)).unwrap();
-    world.machines.insert(executor, super::world::Machine::new());
+    let executor = join(&mut world, 8, Resources::new().with("gpu", 1));
     for job in [job(5, json!({ "gpu": 1 })), job(1, json!({ "gpu": 1 })), job(20, json!({}))] {
         world.submit(job);
         world.sync(executor, Delivery::Whole);
@@ -167,6 +172,20 @@ fn a_stage_that_cannot_fit_is_refused_or_fails_once_that_is_known() {
     let orphan = world.try_submit(job(1, json!({ "gpu": 1 }))).unwrap();
     world.write(|ledger, _| ledger.replace_spec(GroupSpec::read(group(0)).unwrap(), "test")).unwrap();
     assert_eq!(world.state(orphan), JobState::Failed);
+}
+
+#[test]
+fn a_stage_that_only_an_external_executor_fitted_waits_for_another_when_that_one_leaves() {
+    let mut world = with_pools(json!({}));
+    let large = join(&mut world, 4, Resources::new());
+    let id = world.try_submit(job(2, json!({ "slots": 3 }))).unwrap();
+    world.machines.remove(&large);
+    world.write(|ledger, _| ledger.exited(large, "was killed"));
+    world.fill();
+    assert_eq!((world.state(id), world.alive()), (JobState::Running, vec![]));
+
+    join(&mut world, 4, Resources::new());
+    world.progress_until("the job has ended", |world| world.state(id) == JobState::Succeeded);
 }
 
 #[test]
