@@ -4,7 +4,7 @@ use std::{path::Path, sync::Arc};
 
 use slackwater_launcher::{Cluster, Error, Launch, Launcher, LocalLauncher, Scripts, SlurmLauncher};
 use slackwater_model::{ExecutorId, LauncherSpec};
-use slackwater_records::{ExecutorRecord, LauncherKind};
+use slackwater_records::{ExecutorRecord, Site};
 
 use crate::{cluster_port::ClusterPort, secrets::Signer};
 
@@ -22,42 +22,12 @@ pub struct Launchers {
     pub signer: Signer,
 }
 
-/// Where executors are.
-#[derive(Clone, PartialEq)]
-pub enum Site {
-    Local,
-    Namespace(String),
-    Slurm,
-    Script(Box<LauncherSpec>),
-}
-
-impl Site {
-    pub fn of(spec: &LauncherSpec) -> Self {
-        match spec {
-            LauncherSpec::Slurm { .. } => Self::Slurm,
-            LauncherSpec::Script { .. } => Self::Script(Box::new(spec.clone())),
-            _ => spec.namespace().map_or(Self::Local, Self::Namespace),
-        }
-    }
-
-    fn kind(&self) -> &'static str {
-        match self {
-            Self::Local => "local",
-            Self::Namespace(_) => "kubernetes",
-            Self::Slurm => "slurm",
-            Self::Script(_) => "script",
-        }
-    }
-}
-
 impl Launchers {
     /// `current` is the launcher of its pool today. A `stop` script that has been corrected is used at once.
     pub fn site_of(&self, executor: &ExecutorRecord, current: &LauncherSpec) -> Site {
-        match (&executor.namespace, &executor.script) {
-            (Some(namespace), _) => Site::Namespace(namespace.clone()),
-            (_, Some(own)) => Site::of(if self.scripts.are_same_site(own, current) { current } else { own }),
-            _ if executor.launcher == LauncherKind::Slurm => Site::Slurm,
-            _ => Site::Local,
+        match Site::of_executor(executor.launcher, executor.namespace.clone(), executor.script.clone()) {
+            Site::Script(own) if self.scripts.are_same_site(&own, current) => Site::of(current),
+            own => own,
         }
     }
 

@@ -77,10 +77,10 @@ impl Cluster {
     }
 
     /// Gives up on the namespaces that cannot be watched, but for these. Otherwise a mistyped one is asked for ever.
-    pub fn forget_failing_except(&self, in_use: &[String]) {
+    pub fn forget_failing_except(&self, in_use: &[&str]) {
         let Some(client) = self.client.get() else { return };
         let is_in_use = |name: &str| {
-            in_use.iter().any(|used| used == name || (used.is_empty() && name == client.default_namespace()))
+            in_use.iter().any(|used| *used == name || (used.is_empty() && name == client.default_namespace()))
         };
         let mut namespaces = self.namespaces.lock().unwrap_or_else(PoisonError::into_inner);
         namespaces.retain(|name, launcher| is_in_use(name) || launcher.watch.check().is_ok());

@@ -92,8 +92,8 @@ impl Scripts {
     }
 
     /// Lets go of the other sites, unless a call is under way there.
-    pub fn keep_only(&self, in_use: &[LauncherSpec]) {
-        let in_use = Vec::from_iter(in_use.iter().filter_map(|spec| self.access(spec)));
+    pub fn keep_only<'s>(&self, in_use: impl Iterator<Item = &'s LauncherSpec>) {
+        let in_use = Vec::from_iter(in_use.filter_map(|spec| self.access(spec)));
         self.sites().retain(|access, site| in_use.contains(access) || Arc::strong_count(site) > 1);
     }
 }

@@ -11,6 +11,7 @@ mod jobs;
 mod meter;
 mod metrics;
 mod objects;
+mod sites;
 mod views;
 mod waits;
 
@@ -25,6 +26,7 @@ pub use meter::*;
 pub use metrics::*;
 pub use objects::*;
 use serde::{Deserialize, Serialize};
+pub use sites::*;
 pub use views::*;
 pub use waits::*;
 

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use slackwater_launcher::{Error, Launch};
 use slackwater_model::{Duration, ExecutorId, ExecutorState, PoolSettings};
 use slackwater_planner::Ledger;
-use slackwater_records::{ExecutorRecord, GroupId, HostId, LauncherKind};
+use slackwater_records::{ExecutorRecord, GroupId, HostId, LauncherKind, Site};
 use tokio::time::sleep;
 use tokio_util::{
     sync::{CancellationToken, DropGuard},
@@ -15,7 +15,7 @@ use tokio_util::{
 
 use super::Dispatch;
 use crate::{
-    launchers::{Launchers, Site},
+    launchers::Launchers,
     secrets::{ExecutorClaim, Purpose},
 };
 

@@ -6,13 +6,10 @@ use std::{
 };
 
 use futures_util::{StreamExt, future::join_all, stream};
-use slackwater_model::LauncherSpec;
+use slackwater_records::Site;
 use slackwater_store::Store;
 
-use crate::{
-    chores::Chore,
-    launchers::{Launchers, Site},
-};
+use crate::{chores::Chore, launchers::Launchers};
 
 const STOPS_AT_ONCE: usize = 16;
 
@@ -32,13 +29,11 @@ impl Chore for Sweep {
         if std::mem::take(self.has_failed_to_stop.get_mut()) {
             tokio::time::sleep(self.every).await;
         }
-        let (launchers, in_use) = (&self.launchers, self.store.launchers_in_use().await?);
-        launchers.scripts.keep_only(&in_use);
-        launchers
-            .cluster
-            .forget_failing_except(&Vec::from_iter(in_use.iter().filter_map(LauncherSpec::namespace)));
+        let (launchers, in_use) = (&self.launchers, self.store.sites_in_use().await?);
+        launchers.scripts.keep_only(in_use.iter().filter_map(Site::script));
+        launchers.cluster.forget_failing_except(&Vec::from_iter(in_use.iter().filter_map(Site::namespace)));
         let mut sites = vec![Site::Local];
-        for site in in_use.iter().map(Site::of).chain(launchers.slurm.has_jobs().then_some(Site::Slurm)) {
+        for site in in_use.into_iter().chain(launchers.slurm.has_jobs().then_some(Site::Slurm)) {
             if launchers.may_look_at(&site) && !sites.contains(&site) {
                 sites.push(site);
             }
