@@ -91,3 +91,18 @@ async fn the_local_launcher_keeps_it() {
         (app.path("data/executors"), json!({ "kind": "local", "command": ["sh", "-c", BREAKS] }));
     check(&mut app, json!({ "kind": "local" }), broken, || count_in(&homes)).await;
 }
+
+#[tokio::test]
+async fn a_stray_is_stopped_though_its_server_was_killed_before_it_could_note_the_process() {
+    let mut app = TestApp::start(&FLAGS).await;
+    app.put("/groups/g", group_of(json!({ "kind": "local" }), json!({ "enabled": false }))).await.expect(201);
+    app.launch(1).await;
+    let executor = app.settles_at(1).await.remove(0);
+    let (stray, home) = (processes_of(&executor)[0], app.home_of(&executor));
+    app.server.kill();
+    kill(stray, Signal::SIGSTOP);
+    std::fs::remove_file(home.join("pid")).unwrap();
+    app.database.execute("DELETE FROM executors".to_owned()).await;
+    app.restart().await;
+    until("the stray and its home are gone", async || !is_alive(stray) && !home.exists()).await;
+}

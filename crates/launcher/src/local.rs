@@ -179,10 +179,10 @@ impl LocalLauncher {
     }
 
     async fn end_process(&self, executor: ExecutorId) -> io::Result<()> {
-        let group = self.home(executor).process_group()?;
+        let groups = self.home(executor).groups_to_stop()?;
         for signal in [Signal::SIGTERM, Signal::SIGKILL] {
-            if let Some(group) = group.filter(|_| self.is_running(executor).unwrap_or(false)) {
-                let _ = killpg(group, signal);
+            for group in groups.iter().filter(|_| self.is_running(executor).unwrap_or(false)) {
+                let _ = killpg(*group, signal);
             }
             let deadline = Instant::now() + STOP_GRACE;
             while Instant::now() < deadline {

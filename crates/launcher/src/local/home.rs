@@ -56,10 +56,21 @@ impl Home {
         fs::write(self.pid_file(), group.to_string())
     }
 
-    pub fn process_group(&self) -> io::Result<Option<Pid>> {
+    /// A server that was killed right after the start has noted none. Then Linux can still say who writes to the log.
+    pub fn groups_to_stop(&self) -> io::Result<Vec<Pid>> {
+        if let Some(group) = self.process_group()? {
+            return Ok(vec![group]);
+        }
+        let Some(log) = missing_as_none(fs::canonicalize(self.log()))? else { return Ok(Vec::new()) };
+        let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
+        let writers =
+            processes.filter(|it| fs::read_link(it.path().join("fd/1")).is_ok_and(|file| file == log));
+        Ok(writers.filter_map(|it| read_group(it.file_name().to_str()?)).collect())
+    }
+
+    fn process_group(&self) -> io::Result<Option<Pid>> {
         let text = missing_as_none(fs::read_to_string(self.pid_file()))?;
-        // To `killpg`, 0 and 1 mean our own group and everything.
-        Ok(text.and_then(|text| text.trim().parse().ok()).filter(|pid| *pid > 1).map(Pid::from_raw))
+        Ok(text.and_then(|text| read_group(&text)))
     }
 
     pub fn is_occupied(&self) -> io::Result<bool> {
@@ -92,6 +103,11 @@ impl Home {
     pub fn error(&self, action: &str, error: &io::Error) -> Error {
         Error(format!("cannot {action} {}: {error}", self.0.display()))
     }
+}
+
+fn read_group(text: &str) -> Option<Pid> {
+    // To `killpg`, 0 and 1 mean our own group and everything.
+    text.trim().parse().ok().filter(|pid| *pid > 1).map(Pid::from_raw)
 }
 
 fn missing_as_none<T>(result: io::Result<T>) -> io::Result<Option<T>> {
