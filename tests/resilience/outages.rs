@@ -164,6 +164,10 @@ async fn however_tasks_end_their_processes_die_and_their_slots_are_freed() {
     let mut random = StdRng::seed_from_u64(15);
     let (mut pids, mut outcomes) = (Vec::new(), BTreeSet::new());
     for wave in 0..10 {
+        // After a wave of failures an executor is doubted, and would get this one's tasks a minute apart.
+        let trust =
+            "UPDATE groups SET revision = revision + 1; UPDATE executors SET health = health - 'failures'";
+        app.database.execute(trust).await;
         let mut jobs = Vec::new();
         for number in 0..5 {
             let (gate, fate) = (Gate::new(&app, &format!("gate-{wave}-{number}")), random.random_range(0..4));

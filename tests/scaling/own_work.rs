@@ -36,7 +36,9 @@ async fn a_drain_stops_an_executor_with_work_of_its_own_only_once_it_has_agreed(
         .await;
     app.delete(&drain).await.expect_problem(409, "drain_final");
     say(&mut executor, json!({ "is_draining": true })).await;
-    assert_eq!(app.reaches(&executor.path, "stopping").await["gone_reason"], "drained");
+    // It is gone at once if the answer to that very sync has told it to stop.
+    let reason = async || Some(app.read(&executor.path).await["gone_reason"].take()).filter(Value::is_string);
+    assert_eq!(eventually("it is removed", reason).await, "drained");
 }
 
 #[tokio::test]
