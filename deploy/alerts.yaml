@@ -67,6 +67,12 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: More than 5% of requests fail, from overload or for want of Postgres.
+      - alert: SlackwaterWebhookFails
+        expr: max by (webhook) (slackwater_webhook_deliveries{state="pending"}) > 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: Webhook {{ $labels.webhook }} has had undelivered events for an hour. Its page has the cause.
       - alert: SlackwaterLoopFailing
         expr: max by (loop) (slackwater_loop_failing) == 1
         for: 15m

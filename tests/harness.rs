@@ -8,7 +8,9 @@ mod gate;
 mod process;
 mod proxy;
 mod raw;
+mod receiver;
 mod scripted;
+mod shell;
 mod store;
 
 use std::{
@@ -27,8 +29,10 @@ pub use process::{
 };
 pub use proxy::{Proxy, Weather};
 pub use raw::{allow_many_files, begin_request, serve_on_loopback};
+pub use receiver::Receiver;
 pub use scripted::Scripted;
 pub use serde_json::{Value, json};
+pub use shell::Outcome;
 pub use store::{S3_SECRET, TestStore};
 
 /// Only a failing test waits this long, so it can allow for a very busy machine.

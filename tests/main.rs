@@ -23,3 +23,4 @@ mod scaling;
 mod serve;
 mod shapes;
 mod stores;
+mod teams;

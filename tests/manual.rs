@@ -1,6 +1,9 @@
 //! The manual says what is so.
 
-use std::{fs, process::Command};
+use std::{
+    fs,
+    process::{Command, Stdio},
+};
 
 use crate::harness::*;
 
@@ -16,7 +19,7 @@ pub fn blocks(page: &str, language: &str) -> String {
         .collect()
 }
 
-/// Ends the walk-through's server and its executors, if it has not got as far as doing so itself.
+/// Ends a page's server and its executors, if it has not got as far as doing so itself.
 struct Home(tempfile::TempDir);
 
 impl Drop for Home {
@@ -25,19 +28,60 @@ impl Drop for Home {
     }
 }
 
+/// What `script` prints for somebody who has only just installed the program.
+async fn follow(script: &str, home: &Home) -> String {
+    let (address, programs) = (free_address(), std::path::Path::new(BINARY).parent().unwrap());
+    let mut shell = Command::new("bash");
+    shell.args(["-euo", "pipefail", "-c", &script.replace("127.0.0.1:7420", &address)]);
+    shell.current_dir(&home.0).env_clear().env("HOME", home.0.path()).stdin(Stdio::null());
+    shell.env("SLACKWATER_LISTEN", &address).env("SLACKWATER_URL", format!("http://{address}"));
+    shell.env("PATH", format!("{}:{}", programs.display(), std::env::var("PATH").unwrap()));
+    let mut shell = Process::spawn(shell.env("SLACKWATER_POSTGRES_PATH", postgres_binaries()));
+    assert!(shell.exit().await.success(), "{}", shell.stdout());
+    shell.stdout()
+}
+
+/// Returns what it prints beyond that.
+async fn prints_what_it_says_and_leaves_nothing(name: &str) -> String {
+    let (page, home) = (page(name), Home(tempfile::tempdir().unwrap()));
+    let said = follow(&blocks(&page, "sh"), &home).await;
+    until("nothing is left", async || processes_mentioning(home.0.path()).is_empty()).await;
+    said.strip_prefix(&blocks(&page, "text")).unwrap_or_else(|| panic!("{said}")).to_owned()
+}
+
 #[tokio::test]
 #[ignore = "needs curl and jq, which .ci/run installs"]
 async fn the_walk_through_prints_what_it_says() {
-    let (walk, home, address) = (page("walkthrough.md"), Home(tempfile::tempdir().unwrap()), free_address());
-    let programs = std::path::Path::new(BINARY).parent().unwrap();
-    let mut shell = Command::new("bash");
-    shell.args(["-euo", "pipefail", "-c", &blocks(&walk, "sh").replace("127.0.0.1:7420", &address)]);
-    shell.current_dir(&home.0).env_clear().env("HOME", home.0.path()).env("SLACKWATER_LISTEN", &address);
-    shell.env("PATH", format!("{}:{}", programs.display(), std::env::var("PATH").unwrap()));
-    let mut shell = Process::spawn(shell.env("SLACKWATER_POSTGRES_PATH", postgres_binaries()));
-    assert!(shell.exit().await.success());
-    assert_eq!(shell.stdout(), blocks(&walk, "text"));
-    assert_eq!(processes_mentioning(home.0.path()), [0; 0]);
+    assert_eq!(prints_what_it_says_and_leaves_nothing("walkthrough.md").await, "");
+}
+
+#[tokio::test]
+async fn the_guide_to_the_shell_prints_what_it_says() {
+    assert!(prints_what_it_says_and_leaves_nothing("guides/shell.md").await.contains("Slot-hours by owner"));
+}
+
+/// Its first commands are those of `scripts/check-install` and `.ci/run`.
+#[tokio::test]
+async fn the_readmes_commands_work() {
+    let (script, home) = (blocks(&page("../README.md"), "sh"), Home(tempfile::tempdir().unwrap()));
+    let (elsewhere, script) = script.split_at(script.find("slackwater serve").unwrap());
+    let scripts = [page("../scripts/check-install"), page("../.ci/run")].concat();
+    for command in elsewhere.lines().map(|line| line.split('#').next().unwrap().trim()) {
+        assert!(scripts.contains(command), "{command}");
+    }
+    fs::create_dir(home.0.path().join("docs")).unwrap();
+    fs::write(home.0.path().join("docs/a.md"), "the whole tide").unwrap();
+    let said = follow(&format!("{script}kill $!; wait"), &home).await;
+    assert!(said.contains("\n3 docs/a.md\n"), "{said}");
+}
+
+#[test]
+fn the_contents_lead_to_every_page() {
+    let (docs, contents) = (repository().join("docs"), page("README.md"));
+    for file in files_under(&docs).iter().filter(|file| file.extension().unwrap() == "md") {
+        let name = file.strip_prefix(&docs).unwrap().display().to_string();
+        assert!(name == "README.md" || contents.contains(&format!("]({name})")), "{name}");
+    }
 }
 
 #[test]
@@ -55,6 +99,8 @@ fn the_page_of_settings_has_every_flag_of_a_service_and_every_field_of_a_group()
     for schema in [
         "GroupSpec",
         "AllocationSpec",
+        "Schedule",
+        "OwnerCaps",
         "DataSpec",
         "LocalLauncher",
         "KubernetesLauncher",
@@ -74,7 +120,8 @@ fn the_page_of_settings_has_every_flag_of_a_service_and_every_field_of_a_group()
 #[test]
 fn every_link_leads_to_a_file_and_a_heading() {
     let root = repository();
-    let others = ["README.md", "CONTRIBUTING.md", "examples/README.md"].map(|name| root.join(name));
+    let others = ["README.md", "CONTRIBUTING.md", "examples/README.md", "benchmarks/README.md"]
+        .map(|name| root.join(name));
     for file in files_under(&root.join("docs"))
         .into_iter()
         .chain(others)

@@ -42,6 +42,7 @@ class Executor(concurrent.futures.Executor):
         command: What starts a worker. It must end in running `python -m slackwater_worker`.
         lease: The seconds for which its jobs and data stay once this program no longer renews them.
         resources: What each call needs, such as `{"slots": 4, "memory": "8GiB", "gpu": 1}`.
+        labels: Names and values for its jobs, by which their usage can be summed up.
     """
 
     def __init__(
@@ -59,6 +60,7 @@ class Executor(concurrent.futures.Executor):
         command: Sequence[str] | None = None,
         lease: float = 120,
         resources: Mapping[str, int | str] | None = None,
+        labels: Mapping[str, str] | None = None,
     ) -> None:
         if not isinstance(url, str | None):
             raise TypeError(
@@ -86,6 +88,7 @@ class Executor(concurrent.futures.Executor):
             command,
             lease,
             dict(resources or {}),
+            dict(labels or {}),
         )
         self._session = Session(url, token, group, settings)
         calls = self._calls = Calls(self._session)

@@ -1,5 +1,6 @@
 """Finding a server, or starting a private one."""
 
+import hashlib
 import os
 import secrets
 import shutil
@@ -24,12 +25,14 @@ def find(url: str | None, token: str | None) -> Connection | None:
     url = url or os.environ.get("SLACKWATER_URL")
     token = (token or os.environ.get("SLACKWATER_TOKEN", "")).strip()
     is_named = bool(url or token)
+    token = token or _login_token(url or DEFAULT_URL)
     # The admin token of this machine's server is never offered to another machine.
     if not token and are_on_this_machine(url or DEFAULT_URL):
         token = _admin_token()
     if not token:
         if is_named:
-            raise ServerError(f"no token for the server at {url}; give one, or set SLACKWATER_TOKEN", 401)
+            cure = "give one, set SLACKWATER_TOKEN, or run `slackwater login`"
+            raise ServerError(f"no token for the server at {url}; {cure}", 401)
         return None
     connection = Connection(url or DEFAULT_URL, token)
     try:
@@ -42,11 +45,25 @@ def find(url: str | None, token: str | None) -> Connection | None:
     return connection
 
 
+def _own_folder(variable: str, usual: str) -> Path:
+    if sys.platform == "darwin":
+        return Path.home() / "Library/Application Support/slackwater"
+    return Path(os.environ.get(variable) or Path.home() / usual) / "slackwater"
+
+
+def _login_token(urls: str) -> str:
+    """What `slackwater login` has got for this server."""
+    name = hashlib.sha256(urls.split(",")[0].strip().rstrip("/").encode()).hexdigest()
+    return _read_token(_own_folder("XDG_CONFIG_HOME", ".config") / "logins" / name)
+
+
 def _admin_token() -> str:
-    usual = Path.home() / ("Library/Application Support" if sys.platform == "darwin" else ".local/share")
-    shared = Path(os.environ.get("XDG_DATA_HOME") or usual)
+    folder = os.environ.get("SLACKWATER_DATA_DIR") or _own_folder("XDG_DATA_HOME", ".local/share")
+    return _read_token(Path(folder) / "admin-token")
+
+
+def _read_token(file: Path) -> str:
     try:
-        file = Path(os.environ.get("SLACKWATER_DATA_DIR") or shared / "slackwater") / "admin-token"
         return file.read_text("utf-8-sig").strip()
     except FileNotFoundError:
         return ""

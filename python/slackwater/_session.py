@@ -1,6 +1,7 @@
 """What an executor has on its server: a group to run in, leases, and the definition of its workers."""
 
 import os
+import re
 import socket
 import sys
 import uuid
@@ -34,6 +35,7 @@ class Settings:
     command: Sequence[str] | None
     lease: float
     resources: dict[str, int | str]
+    labels: dict[str, str]
 
 
 def _pools(group: Any) -> list[Any]:
@@ -126,9 +128,13 @@ class Session:
             "on_failure": on_failure,
             "result_ttl": self.leases.duration,
             "stages": [self.leases.stage(), *(stages or [self.stage({})])],
+            **({"labels": self.settings.labels} if self.settings.labels else {}),
         }
+        headers = {"Idempotency-Key": uuid.uuid4().hex}
+        if re.fullmatch("[!-~]+", trace := os.environ.get("TRACEPARENT", "")):
+            headers["traceparent"] = trace
         try:
-            job = self.connection.json("POST", "/jobs", spec, headers={"Idempotency-Key": uuid.uuid4().hex})
+            job = self.connection.json("POST", "/jobs", spec, headers=headers)
         except ServerError as error:
             if ".worker is not a known field" in str(error):
                 raise ServerError("this server is too old to run Python functions; upgrade it", 422) from None

@@ -17,9 +17,14 @@ class Channel:
         self._asking = threading.Lock()
 
     def tasks(self) -> Iterator[dict[str, Any]]:
+        is_traced = False
         for line in self._tasks:
             task = json.loads(line)
             self._attempt = task["attempt"]
+            if is_traced:
+                os.environ.pop("TRACEPARENT", None)
+            if is_traced := bool(task.get("traceparent")):
+                os.environ["TRACEPARENT"] = task["traceparent"]
             yield task
 
     def answer(self, *pieces: bytes) -> None:

@@ -28,3 +28,10 @@ def test_the_worker_of_the_protocols_page(group, tmp_path):
     env = {"SLACKWATER_URL": group.server.url, "SLACKWATER_TOKEN": TOKEN, "HOME": tmp_path}
     env["PATH"] = f"{Path(sys.executable).parent}:/usr/bin:/bin"
     assert subprocess.check_output(["sh", "-ec", script], cwd=tmp_path, env=env) == b"A\nB\n"
+
+
+def test_the_guide_prints_what_it_says(program):
+    guide = (Path(__file__).parents[2] / "docs/guides/python.md").read_text()
+    source, output = ("".join(re.findall(f"```{kind}\n(.*?)```", guide, re.DOTALL)) for kind in ["python", "text"])
+    process = program(source)
+    assert (process.communicate()[0], process.returncode) == (output, 0)

@@ -16,6 +16,8 @@ mod sync_answer;
 mod sync_body;
 mod tokens;
 mod uploads;
+mod usage;
+mod webhooks;
 
 use axum::Router;
 pub use jobs::spec_response;
@@ -37,6 +39,8 @@ pub fn routes_and_document() -> (Router<App>, OpenApi) {
         .merge(holds::routes())
         .merge(events::routes())
         .merge(checks::routes())
+        .merge(usage::routes())
+        .merge(webhooks::routes())
         .merge(tokens::routes());
     let routes = dry_runs::refusing_others(routes).merge(protocol::routes());
     let (router, document) =

@@ -6,7 +6,7 @@ use slackwater_client::fetch::Fetcher;
 use slackwater_store::{SecretHash, Store};
 use tokio_util::sync::CancellationToken;
 
-use crate::{chores::Background, dispatch::Dispatch, relay::Relay, secrets::Signer};
+use crate::{chores::Background, dispatch::Dispatch, relay::Relay, secrets::Signer, sign_on::SignOn};
 
 /// Its methods in `use_cases` are what the API and the dashboard both call.
 /// One pointer, since it is cloned several times for every request.
@@ -35,6 +35,7 @@ pub struct Parts {
     /// The kinds of launcher that a group may have.
     pub launchers: Vec<String>,
     pub signer: Signer,
+    pub sign_on: Option<SignOn>,
     pub fetcher: Fetcher,
     /// Never stored, so that changing the variable takes the old one out of use.
     pub admin_token_from_environment: Option<SecretHash>,

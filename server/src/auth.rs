@@ -1,6 +1,6 @@
 //! Who is calling, and what each role may do.
 
-use slackwater_model::{Problem, Role, TokenId};
+use slackwater_model::{Duration, Problem, Role, Time, TokenId, TokenOrigin};
 use slackwater_store::SecretHash;
 
 use crate::{
@@ -8,6 +8,9 @@ use crate::{
     error::Result,
     secrets::{self, ExecutorClaim},
 };
+
+/// A token's last use is written no more often than this.
+const USE_NOTED_EVERY: Duration = Duration::from_mins(1);
 
 #[derive(Clone)]
 pub enum Caller {
@@ -25,6 +28,8 @@ pub struct User {
     /// The admin token from the environment has no id.
     pub token: Option<TokenId>,
     pub token_hash: SecretHash,
+    pub origin: Option<TokenOrigin>,
+    pub expires_at: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -87,26 +92,46 @@ impl App {
         if let Some(claim) = self.signer.verify(token) {
             return Ok(Caller::Executor(claim));
         }
-        let user = self.user_by_hash(secrets::hash(token)).await?;
-        Ok(Caller::User(user.ok_or_else(|| unauthorized("This token is not known, or has been revoked."))?))
+        Ok(Caller::User(self.user_by_hash(secrets::hash(token)).await??))
     }
 
-    pub async fn user_by_hash(&self, token_hash: SecretHash) -> Result<Option<User>> {
+    /// The inner error says why the token lets nobody in.
+    pub async fn user_by_hash(&self, token_hash: SecretHash) -> Result<std::result::Result<User, Problem>> {
         if Some(token_hash) == self.admin_token_from_environment {
-            return Ok(Some(User {
-                name: "admin".to_owned(),
-                role: Role::Admin,
+            let (name, role) = ("admin".to_owned(), Role::Admin);
+            return Ok(Ok(User {
+                name,
+                role,
                 groups: None,
                 token: None,
                 token_hash,
+                origin: None,
+                expires_at: None,
             }));
         }
-        Ok(self.store.token(&token_hash).await?.map(|token| User {
+        let Some((token, now)) = self.store.token(&token_hash).await? else {
+            return Ok(Err(unauthorized("This token is not known, or has been revoked.")));
+        };
+        if let Some(expired_at) = token.expires_at.filter(|at| *at <= now) {
+            let cure = if token.origin == Some(TokenOrigin::Login) {
+                " `slackwater login` gets a new one."
+            } else {
+                ""
+            };
+            return Ok(Err(unauthorized(&format!("This token expired at {expired_at}.{cure}"))));
+        }
+        if token.last_used_at.is_none_or(|at| !(at..at + USE_NOTED_EVERY).contains(&now)) {
+            // A request is not worth failing for this.
+            drop(self.store.note_token_use(token.id).await);
+        }
+        Ok(Ok(User {
             token: Some(token.id),
             name: token.name,
             role: token.role,
             groups: Some(token.groups).filter(|groups| !groups.is_empty()),
             token_hash,
+            origin: token.origin,
+            expires_at: token.expires_at,
         }))
     }
 }

@@ -11,8 +11,11 @@ mod job_form;
 mod jobs;
 mod post;
 mod session;
+mod sign_on;
 mod tokens;
+mod usage;
 mod visit;
+mod webhooks;
 
 use askama::Template;
 use axum::{
@@ -54,6 +57,9 @@ pub fn routes() -> Router<App> {
         .merge(events::routes())
         .merge(checks::routes())
         .merge(tokens::routes())
+        .merge(usage::routes())
+        .merge(webhooks::routes())
+        .merge(sign_on::routes())
         .route("/sign-in", get(session::sign_in_page).post(session::sign_in))
         .route("/sign-out", routing::post(session::sign_out))
         .route("/assets/{name}", get(asset))

@@ -49,6 +49,7 @@ use crate::{
     launchers::Launchers,
     metrics::Metrics,
     object_stores::ObjectStores,
+    traces::Traces,
     traffic::Traffic,
 };
 
@@ -74,6 +75,7 @@ struct Shared {
     is_shared: AtomicBool,
     traffic: Traffic,
     metrics: Metrics,
+    traces: Traces,
 }
 
 #[derive(Clone)]
@@ -112,6 +114,7 @@ impl Dispatch {
         server: Server,
         launchers: Launchers,
         object_stores: ObjectStores,
+        traces: Traces,
         closing: CancellationToken,
         background: Background,
     ) -> Self {
@@ -129,6 +132,7 @@ impl Dispatch {
             is_shared: AtomicBool::new(false),
             traffic: Traffic::new(),
             metrics: Metrics::new(),
+            traces,
         }));
         background.repeat(hints::Poll(dispatch.clone()));
         background.repeat(hints::Listen(dispatch.clone(), None));
@@ -146,6 +150,10 @@ impl Dispatch {
 
     pub fn object_stores(&self) -> &ObjectStores {
         &self.0.object_stores
+    }
+
+    pub fn traces(&self) -> &Traces {
+        &self.0.traces
     }
 
     pub fn metrics(&self) -> &Metrics {

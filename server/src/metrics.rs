@@ -10,7 +10,7 @@ use prometheus_client::{
 };
 use slackwater_model::{AttemptOutcome, Duration, Time};
 use slackwater_records::{
-    Changes, DrainCause, DrainOutcome, GoneReason, MetricEvent, ReleaseReason, StoreOperation,
+    Changes, DrainCause, DrainOutcome, GoneReason, MetricEvent, ReleaseReason, StoreOperation, UsageSums,
 };
 use strum::VariantArray;
 
@@ -37,10 +37,14 @@ pub struct Metrics {
     partial_jobs: Family<Labels, Counter>,
     redefinitions: Family<Labels, Counter>,
     cpu: Family<Labels, Counter<f64, AtomicU64>>,
+    /// Worked, paid and cost.
+    usage: [Family<Labels, Counter<f64, AtomicU64>>; 3],
     consumed: Family<Labels, Counter>,
     written_to_store: Family<Labels, Counter>,
     store_failures: Family<Labels, Counter>,
     requests: Family<Labels, Counter>,
+    sign_ons: Family<Labels, Counter>,
+    webhook_tries: Family<Labels, Counter>,
     conflicts: Counter,
     passed_syncs: Counter,
     task_waits: Histograms,
@@ -81,6 +85,8 @@ impl Metrics {
             written_to_store,
             store_failures,
             requests,
+            sign_ons,
+            webhook_tries,
         ] = [
             ("launches", "Executors that were launched"),
             ("launch_failures", "Launches that failed or got stuck"),
@@ -98,14 +104,25 @@ impl Metrics {
             ("store_written_bytes", "The size of the objects that were confirmed in a store"),
             ("store_failures", "Calls to a store that failed, by operation"),
             ("http_requests", "Requests that were answered"),
+            ("sign_ons", "Returns from the provider of sign-on, by outcome"),
+            ("webhook_tries", "Tries to deliver an event, by outcome"),
         ]
         .map(|(name, help)| {
             let family = Family::default();
             registry.register(name, help, family.clone());
             family
         });
-        let cpu = Family::default();
-        registry.register("task_cpu_seconds", "The processor time of attempts that have ended", cpu.clone());
+        let [cpu, usage @ ..] = [
+            ("task_cpu_seconds", "The processor time of attempts that have ended"),
+            ("worked_slot_seconds", "The time of attempts that have ended, times their slots"),
+            ("paid_slot_seconds", "The time of executors, times their slots"),
+            ("cost", "That time at its price_per_hour"),
+        ]
+        .map(|(name, help)| {
+            let family = Family::default();
+            registry.register(name, help, family.clone());
+            family
+        });
         let [conflicts, passed_syncs] = [
             ("commit_conflicts", "Transactions without a lock that were out of date, and were run again"),
             ("syncs_passed_on", "Syncs that another replica answered, since it writes their group"),
@@ -143,10 +160,13 @@ impl Metrics {
             partial_jobs,
             redefinitions,
             cpu,
+            usage,
             consumed,
             written_to_store,
             store_failures,
             requests,
+            sign_ons,
+            webhook_tries,
             conflicts,
             passed_syncs,
             task_waits,
@@ -205,6 +225,26 @@ impl Metrics {
         }
     }
 
+    pub fn note_usage(&self, group: &str, UsageSums(sums): &UsageSums) {
+        for sum in sums.values() {
+            let amounts = [sum.worked as f64 / 1e6, sum.paid as f64 / 1e6, sum.cost.unwrap_or(0.0)];
+            for (family, amount) in self.usage.iter().zip(amounts).filter(|(_, amount)| *amount > 0.0) {
+                family.get_or_create(&of_group(group)).inc_by(amount);
+            }
+        }
+    }
+
+    pub fn note_sign_on(&self, is_let_in: bool) {
+        self.sign_ons
+            .get_or_create(&vec![("outcome", if is_let_in { "let_in" } else { "refused" }.to_owned())])
+            .inc();
+    }
+
+    pub fn note_webhook_try(&self, is_delivered: bool) {
+        let outcome = if is_delivered { "delivered" } else { "failed" };
+        self.webhook_tries.get_or_create(&vec![("outcome", outcome.to_owned())]).inc();
+    }
+
     pub fn note_round(&self, group: &str, duration: StdDuration) {
         self.rounds.get_or_create(&of_group(group)).observe(duration.as_secs_f64());
     }
@@ -239,7 +279,7 @@ impl Metrics {
             .into_iter()
             .chain([&self.partial_jobs, &self.redefinitions, &self.worker_tasks, &self.consumed])
             .for_each(|family| drop(family.get_or_create(&of_group(group))));
-        drop(self.cpu.get_or_create(&of_group(group)));
+        self.usage.iter().chain([&self.cpu]).for_each(|family| drop(family.get_or_create(&of_group(group))));
         each(&self.drains, group, "cause", DrainCause::VARIANTS);
         each(&self.drain_outcomes, group, "outcome", DrainOutcome::VARIANTS);
         each(&self.removals, group, "reason", GoneReason::VARIANTS);

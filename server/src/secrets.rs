@@ -83,10 +83,13 @@ impl Signer {
     }
 
     /// A copy with its address, and the key that opens it.
-    pub fn source(&self, Location { key, total, content, data_url }: Location) -> Source {
+    pub fn source(&self, Location { key, total, content, data_url, fingerprint }: Location) -> Source {
         let query = content.version.map(|version| format!("?version={version}")).unwrap_or_default();
         let url = format!("{data_url}/partitions/{}/{}{query}", key.dataset, key.index);
-        content.at((key.dataset, key.index), total, url, self.data_key(key.executor))
+        Source {
+            fingerprint,
+            ..content.at((key.dataset, key.index), total, url, self.data_key(key.executor))
+        }
     }
 
     pub fn data_key(&self, executor: ExecutorId) -> String {

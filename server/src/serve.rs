@@ -36,6 +36,7 @@ use crate::{
     postgres::PrivatePostgres,
     router::router,
     secrets::{self, Signer},
+    sign_on::SignOn,
 };
 
 /// How long requests in flight, such as downloads, may delay a shutdown.
@@ -110,6 +111,7 @@ impl Server {
             .zip(options.tls_key.clone())
             .map(|(cert, key)| Tls::load(cert, key))
             .transpose()?;
+        let sign_on = SignOn::new(&options.sign_on)?;
         let data_dir = DataDir::open(options.data_dir.clone())?;
         let (store, postgres) = database::open(&options, &data_dir).await?;
 
@@ -142,6 +144,7 @@ impl Server {
             launchers: options.launchers.clone(),
             store,
             signer,
+            sign_on,
             fetcher: Fetcher::default(),
             admin_token_from_environment: admin_from_environment.map(secrets::hash),
             url: url.clone(),

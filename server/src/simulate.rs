@@ -17,7 +17,7 @@ use slackwater_cli::{
     print,
     table::{self, Row},
 };
-use slackwater_model::{Duration, GroupSpec, limits, words};
+use slackwater_model::{DateOrTime, Duration, GroupSpec, limits, words};
 use slackwater_planner::simulation::{Outcome, Results, simulate};
 
 pub const EXAMPLES: &str = "\
@@ -48,6 +48,10 @@ pub struct Options {
     /// How far back to go in that group's jobs
     #[arg(long, default_value = "1d", value_name = "DURATION", requires = "group")]
     range: Duration,
+
+    /// When the workload begins, for a policy with schedules, such as 2027-01-04T00:00:00Z [default: with --group, when it did]
+    #[arg(long, value_name = "TIME")]
+    start: Option<DateOrTime>,
 
     /// How long an executor takes from its launch until it can work
     #[arg(long, default_value = "10s", value_name = "DURATION")]
@@ -98,16 +102,17 @@ struct Summary {
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let mut policies =
         options.policies.iter().map(|path| policy(path)).collect::<anyhow::Result<Vec<_>>>()?;
-    let workload = match (&options.group, &options.workload) {
+    let (start, workload) = match (&options.group, &options.workload) {
         (Some(name), _) => {
             let client = options.connection.client()?;
             let group = client.group(name).await?;
             if policies.is_empty() {
                 policies.push((group.name, group.spec));
             }
-            recent::jobs(&client, name, options.range).await?
+            let (start, workload) = recent::jobs(&client, name, options.range).await?;
+            (Some(start), workload)
         }
-        (None, file) => workload::parse(&Input::read(file.as_deref().unwrap_or("-".as_ref()))?)?,
+        (None, file) => (None, workload::parse(&Input::read(file.as_deref().unwrap_or("-".as_ref()))?)?),
     };
 
     let data = options.result_size.map(|bytes| Results {
@@ -117,7 +122,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     });
     let mut results = Vec::new();
     for (name, spec) in policies {
-        let outcome = simulate(&workload, spec, options.boot, data);
+        let outcome =
+            simulate(&workload, spec, options.boot, data, options.start.map(|given| given.0).or(start));
         let outcome = outcome.map_err(|problem| Exit::Invalid.with(format!("{name}: {problem}")))?;
         results.push((Summary::of(name, &outcome), outcome.levels));
     }

@@ -20,9 +20,12 @@ mod protocol;
 mod reader;
 mod reads;
 mod results;
+mod sessions;
 mod stored;
 mod tokens;
 mod uploads;
+mod usage;
+mod webhooks;
 
 use std::time::Duration as StdDuration;
 
@@ -39,6 +42,7 @@ use slackwater_records::GroupId;
 use slackwater_store::{EventFilter, Listing};
 pub use tokens::SERVER;
 use tokio::time::{Instant, timeout_at};
+pub use usage::{UsageQuery, usage_csv};
 
 use crate::{
     app::App,

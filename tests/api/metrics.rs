@@ -98,8 +98,9 @@ async fn metrics_take_a_token_that_may_see_every_group() {
 
 #[tokio::test]
 #[ignore = "needs promtool, which .ci/run installs"]
-async fn promtool_accepts_the_metrics_and_the_rules_which_name_only_metrics_that_exist() {
+async fn promtool_accepts_the_metrics_the_rules_and_the_dashboard_which_name_only_metrics_that_exist() {
     let app = eventful().await;
+    app.post("/webhooks", json!({ "name": "w", "url": "http://127.0.0.1:9" })).await.expect(201);
     // One metric is only there while a loop fails.
     app.database.execute("ALTER TABLE replicas RENAME TO out_of_order").await;
     let metrics = eventually("a loop fails", async || {
@@ -122,7 +123,20 @@ async fn promtool_accepts_the_metrics_and_the_rules_which_name_only_metrics_that
     promtool(&["check", "metrics"]);
     promtool(&["check", "rules", "deploy/alerts.yaml"]);
     promtool(&["test", "rules", "tests/api/alerts.yaml"]);
-    let rules = std::fs::read_to_string(repository().join("deploy/alerts.yaml")).unwrap();
+    let dashboard = include_str!("../../deploy/grafana.json");
+    let panels = serde_json::from_str::<Value>(dashboard).unwrap()["panels"].take();
+    let queries = panels.as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap());
+    let as_rules = queries.zip(0..).map(|(query, number)| {
+        json!({ "record": format!("q{number}"), "expr": text(&query["expr"]).replace("$__rate_interval", "1m") })
+    });
+    let file = app.path("queries.json");
+    std::fs::write(
+        &file,
+        json!({ "groups": [{ "name": "g", "rules": Vec::from_iter(as_rules) }] }).to_string(),
+    )
+    .unwrap();
+    promtool(&["check", "rules", file.to_str().unwrap()]);
+    let rules = [include_str!("../../deploy/alerts.yaml"), dashboard].concat();
     for name in rules
         .split(|c: char| !c.is_ascii_lowercase() && c != '_')
         .filter(|word| word.starts_with("slackwater_"))

@@ -41,6 +41,12 @@ fn rule(operation: &str) -> (Vec<&'static str>, Value) {
         | "list_parts"
         | "read_part"
         | "read_attempt_output" => (READ, Value::Null),
+        "get_usage" | "get_usage_csv" => (LIST, Value::Null),
+        "get_identity" | "log_out" => return ([LIST, &["executor", "other executor"]].concat(), Value::Null),
+        "create_webhook" => (ADMIN, json!({ "name": "new", "url": "http://127.0.0.1:9" })),
+        "list_webhooks" | "get_webhook" | "delete_webhook" | "list_deliveries" | "retry_deliveries" => {
+            (ADMIN, Value::Null)
+        }
         "run_checks" => (OPERATE, Value::Null),
         "patch_job" => (USE, json!({ "priority": 1 })),
         "call_off_release"
@@ -64,7 +70,7 @@ fn rule(operation: &str) -> (Vec<&'static str>, Value) {
         "withdraw_demand" => (OPERATE, Value::Null),
         "put_group" | "patch_group" => (ADMIN, json!({ "launcher": { "kind": "external" } })),
         "create_token" => (ADMIN, json!({ "name": "new", "role": "viewer" })),
-        "delete_group" | "list_tokens" | "revoke_token" => (ADMIN, Value::Null),
+        "delete_group" | "list_tokens" | "revoke_token" | "revoke_tokens" => (ADMIN, Value::Null),
         "register_executor" => {
             (&["admin", "executor", "launch token"][..], json!({ "group": "g", "slots": 1 }))
         }
@@ -134,7 +140,10 @@ impl Fixture {
         for (caller, role, groups) in stored {
             callers.push((caller, text(&token(&app, role, groups).await["token"]).to_owned()));
         }
+        app.as_client("leaver").await;
+        app.post("/webhooks", json!({ "name": "w", "url": "http://127.0.0.1:9" })).await.expect(201);
         let values = vec![
+            ("/webhooks/{name}", "/webhooks/w".to_owned()),
             ("/groups/{name}", "/groups/g".to_owned()),
             ("/executors/{id}", executor.path),
             ("/jobs/{id}", job),
@@ -165,6 +174,7 @@ impl Fixture {
                 let query = match id {
                     "read_partitions" | "release_partitions" | "list_finished_tasks" => "?indexes=0",
                     "read_part" => "?number=0",
+                    "revoke_tokens" => "?name=leaver",
                     _ => "",
                 };
                 operations.push((
@@ -211,10 +221,12 @@ async fn every_route_refuses_whoever_does_not_belong_and_changes_nothing() {
         for (caller, token) in fixture
             .callers
             .iter()
+            .filter(|_| operation.starts_with("list_") || operation == "get_usage")
             .filter(|(caller, _)| allowed == LIST && caller.starts_with("other") && allowed.contains(caller))
         {
             let listed = fixture.call(Some(token), &method, &path, &body).await.expect(200)["items"].take();
-            let is_own = |item: &Value| item["group"] == "other" || item["name"] == "other";
+            let is_own =
+                |item: &Value| item["group"] == "other" || item["name"] == "other" || item["key"] == "other";
             assert!(listed.as_array().unwrap().iter().all(is_own), "{operation} by {caller}: {listed}");
             if operation != "list_groups" {
                 fixture.call(Some(token), &method, &format!("{path}?group=g"), &body).await.expect(403);

@@ -71,3 +71,30 @@ async fn a_token_is_shown_once_stored_as_a_hash_and_revoked_at_once() {
     viewer.get("/groups").await.expect_problem(401, "unauthorized");
     app.delete(&path).await.expect_problem(404, "not_found");
 }
+
+#[tokio::test]
+async fn a_token_shows_its_last_use_expires_and_is_revoked_with_its_namesakes() {
+    let app = TestApp::with_external_group().await;
+    let brief = app.with_token(&app.cli("token create brief --role viewer --ttl 1h").await.ok());
+    let last_use = async || app.list("/tokens?name=brief").await[0]["last_used_at"].take();
+    assert_eq!(last_use().await, Value::Null);
+    assert_eq!(brief.read("/whoami").await["name"], "brief");
+    let first = last_use().await;
+    app.pass("59min").await;
+    let mut session = Browser::signed_in(&app, &brief.token).await;
+    assert!(text(&last_use().await) > text(&first));
+    app.pass("1min").await;
+    assert!(
+        brief.get("/jobs").await.expect_problem(401, "unauthorized").starts_with("This token expired at")
+    );
+    assert_eq!(session.open("/jobs").await.status, 303);
+
+    let namesakes = [app.as_client("a b&c").await, app.as_client("a b&c").await];
+    app.delete("/tokens").await.expect_problem(422, "invalid_input");
+    assert_eq!(app.cli("token revoke 'a b&c'").await.ok(), "Revoked 2 tokens of that name.");
+    for api in namesakes {
+        api.get("/jobs").await.expect(401);
+    }
+    assert_eq!(each(app.list("/tokens").await, "name"), json!(["brief"]));
+    app.cli("token revoke 'a b&c'").await.fails(3, "There is no token");
+}

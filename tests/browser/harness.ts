@@ -11,17 +11,18 @@ import { test as base, expect } from "@playwright/test";
 
 export { expect };
 export const TOKEN = "admin-token-of-the-browser-tests";
-const BINARY = resolve(process.env.CARGO_TARGET_DIR ?? "target", "debug/slackwater");
+export const BINARY = resolve(process.env.CARGO_TARGET_DIR ?? "target", "debug/slackwater");
 
 export class Server {
   dir = mkdtempSync(join(tmpdir(), "slackwater-browser-"));
-  process = spawn(BINARY, ["serve", "--listen", "127.0.0.1:0", "--data-dir", this.dir, "--heartbeat-timeout", "20min"], {
-    env: { PATH: process.env.PATH, HOME: process.env.HOME, SLACKWATER_ADMIN_TOKEN: TOKEN, SLACKWATER_LOG: "warn" },
-    stdio: ["ignore", "pipe", "inherit"],
-  });
+  process;
   url = "";
 
-  async start() {
+  async start(flags = []) {
+    this.process = spawn(BINARY, ["serve", "--listen", "127.0.0.1:0", "--data-dir", this.dir, "--heartbeat-timeout", "20min", ...flags], {
+      env: { PATH: process.env.PATH, HOME: process.env.HOME, SLACKWATER_ADMIN_TOKEN: TOKEN, SLACKWATER_LOG: "warn", SLACKWATER_OIDC_CLIENT_SECRET: "any" },
+      stdio: ["ignore", "pipe", "inherit"],
+    });
     const [greeting] = await once(createInterface(this.process.stdout), "line");
     this.url = greeting.split(" ").at(-1);
     await this.call("DELETE", "/groups/default");
@@ -62,11 +63,14 @@ export class Server {
   }
 }
 
-export const test = base.extend<{ server: Server; refusals: RegExp[] }>({
+export const test = base.extend<{ server: Server; flags: string[]; refusals: RegExp[]; otherOrigins: string[] }>({
   // eslint-disable-next-line no-empty-pattern -- Playwright reads a fixture's needs from this pattern.
-  server: async ({}, use) => {
+  flags: ({}, use) => use([]),
+  // eslint-disable-next-line no-empty-pattern
+  otherOrigins: ({}, use) => use([]),
+  server: async ({ flags }, use) => {
     const server = new Server();
-    await server.start();
+    await server.start(flags);
     await use(server);
     await server.stop();
   },
@@ -74,7 +78,7 @@ export const test = base.extend<{ server: Server; refusals: RegExp[] }>({
   // Chromium logs every answer of 4xx as an error. A test that asks for one says so here.
   // eslint-disable-next-line no-empty-pattern
   refusals: ({}, use) => use([]),
-  page: async ({ page, baseURL, refusals }, use) => {
+  page: async ({ page, baseURL, refusals, otherOrigins }, use) => {
     const faults = [];
     page.on("pageerror", (error) => faults.push(error.message));
     page.on("console", (message) => {
@@ -82,7 +86,7 @@ export const test = base.extend<{ server: Server; refusals: RegExp[] }>({
       if (["error", "warning"].includes(message.type()) && !isAskedFor) faults.push(`${page.url()}: ${message.text()}`);
     });
     page.on("request", (request) => {
-      if (!request.url().startsWith("data:") && new URL(request.url()).origin !== baseURL) faults.push(request.url());
+      if (!request.url().startsWith("data:") && ![baseURL, ...otherOrigins].includes(new URL(request.url()).origin)) faults.push(request.url());
     });
     await use(page);
     await page.close();

@@ -29,7 +29,10 @@ async function inspectAll(page, pages) {
   }
 }
 
-const LISTS = { overview: "/", executors: "/executors", jobs: "/jobs", datasets: "/datasets", events: "/events", tokens: "/tokens" };
+const LISTS = {
+  overview: "/", executors: "/executors", jobs: "/jobs", datasets: "/datasets", events: "/events", tokens: "/tokens",
+  usage: "/usage", webhooks: "/webhooks",
+};
 
 test("empty pages are accessible and fit", async ({ page, server, refusals }) => {
   await inspectAll(page, { "empty-sign-in": "/sign-in" });
@@ -71,6 +74,9 @@ test("filled pages are accessible and fit", async ({ page, server, refusals }) =
     "form-job": "/new/job",
     "form-job-json": "/new/job?as=json",
     "form-token": "/new/token",
+    "form-webhook": "/new/webhook",
+    webhook: "/webhooks/chat",
+    "usage-by-label": "/usage?by=label",
     "ask-pause": "/groups/etl/pause",
     "ask-resume": "/groups/etl/resume",
     "ask-launch": "/groups/etl/launch",

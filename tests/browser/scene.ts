@@ -20,10 +20,12 @@ function copies(dataset, total, from, to) {
 }
 
 export async function fill(server) {
+  await server.call("POST", "/webhooks", { name: "chat", url: `http://127.0.0.1:9/${"W".repeat(150)}`, kinds: ["job_failed", "job_succeeded"] });
   await server.call("PUT", "/groups/etl", {
     launcher: { kind: "local", env: { REGION: "north" } },
     dynamic_allocation: { enabled: true, max_parallelism: 12, executor_parallelism: 4, executor_idle_timeout: "20min" },
     data: { result_ttl: "1h", store: "local", store_when: "always" },
+    price_per_hour: 40,
   });
   await server.call("PUT", "/groups/gpu", {
     launcher: { kind: "local", command: ["/opt/gpu/executor"] },
@@ -34,7 +36,7 @@ export async function fill(server) {
   await server.call("POST", "/jobs", { group: "gpu", name: HOSTILE, stages: [{ name: "train", command: ["true"], items: [HOSTILE] }] });
 
   const finished = await ended(server, {
-    group: "etl", name: "thumbnails",
+    group: "etl", name: "thumbnails", labels: { project: "shop", note: HOSTILE },
     stages: [
       {
         name: "resize", count: 36, env: { FILE: HOSTILE }, resources: { memory: "64MiB" },

@@ -4,10 +4,7 @@ use std::fs;
 
 use nix::sys::signal::Signal;
 
-use super::{
-    Outcome,
-    run::{lines_of, only_job},
-};
+use super::run::{lines_of, only_job};
 use crate::harness::*;
 
 /// What the caller does first, and the command, to which both add the item.

@@ -4,7 +4,6 @@ use std::{fs, os::unix::fs::PermissionsExt, path::PathBuf, process::Command};
 
 use nix::sys::signal::Signal;
 
-use super::Outcome;
 use crate::harness::*;
 
 /// A machine with a private Postgres, on which the manual's commands are run.

@@ -2,7 +2,6 @@ use std::fs;
 
 use nix::sys::signal::Signal;
 
-use super::Outcome;
 use crate::harness::*;
 
 pub(super) async fn only_job(app: &TestApp) -> String {

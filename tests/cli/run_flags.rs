@@ -2,10 +2,7 @@
 
 use std::fs;
 
-use super::{
-    Outcome,
-    run::{lines_of, only_job},
-};
+use super::run::{lines_of, only_job};
 use crate::harness::*;
 
 #[tokio::test]

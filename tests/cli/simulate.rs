@@ -17,7 +17,7 @@ async fn on_a_real_day_responsive_is_cheaper_and_quicker_than_amoros_defaults() 
         "--policy",
     ]);
     command.arg(amoro).arg(day).arg("--svg").arg(dir.path().join("day.svg")).current_dir(repository());
-    let results = super::Outcome::of(Process::spawn(&mut command)).await.json();
+    let results = Outcome::of(Process::spawn(&mut command)).await.json();
 
     let figure = |policy: usize, name: &str| results[policy][name].as_f64().unwrap();
     let cost = |policy| figure(policy, "slot_seconds") / figure(policy, "work_seconds");

@@ -4,10 +4,7 @@ use std::{fs, io::Write};
 
 use nix::sys::signal::Signal;
 
-use super::{
-    Outcome,
-    run::{lines_of, only_job},
-};
+use super::run::{lines_of, only_job};
 use crate::harness::*;
 
 /// A run whose list has no end until the file is dropped.

@@ -40,6 +40,20 @@ const NOTE_OBJECTS: &str = "
     CREATE TRIGGER stored_objects AFTER UPDATE ON objects FOR EACH ROW
         WHEN (NEW.state = 'stored' AND NEW.source IS NOT NULL) EXECUTE FUNCTION note_object()";
 
+/// A row for each commit after which the capped user has more slots than its cap.
+const NOTE_BREACHES_OF_THE_CAP: &str = "
+    CREATE TABLE over_cap (slots bigint);
+    CREATE FUNCTION note_over_cap() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN
+        INSERT INTO over_cap SELECT * FROM (
+            SELECT sum(coalesce((resources ->> 'slots')::integer, 1)) AS slots FROM open_attempts AS open
+            JOIN jobs ON jobs.id = open.job_id JOIN stages ON (stages.job_id, position) = (open.job_id, stage)
+            WHERE submitted_by = 'user-4'
+        ) AS busy WHERE slots > 4;
+        RETURN NULL;
+    END$$;
+    CREATE CONSTRAINT TRIGGER over_cap AFTER INSERT ON open_attempts INITIALLY DEFERRED
+        FOR EACH ROW EXECUTE FUNCTION note_over_cap()";
+
 pub struct Cluster {
     pub seed: u64,
     pub replicas: [Replica; 2],
@@ -50,6 +64,10 @@ pub struct Cluster {
     pub harmed_datasets: Mutex<BTreeSet<String>>,
     /// The number of the last change of the group's spec that was acknowledged.
     pub acknowledged_change: AtomicU64,
+    /// Of the webhook `all`, which gets every event of the group.
+    pub receiver: Receiver,
+    /// The token of each user, from the first on.
+    pub owners: Vec<String>,
     pub database_url: String,
     postgres: Option<PrivatePostgres>,
     turn: AtomicUsize,
@@ -125,9 +143,15 @@ impl Cluster {
         ["runs", SCRIPTED].iter().for_each(|name| std::fs::create_dir(dir.path().join(name)).unwrap());
         let postgres = PrivatePostgres::start(dir.path(), &Options::default(), &[]).await.unwrap();
         let replica = |name| Replica::new(dir.path().join(name), postgres.url(), &store);
+        let (replicas, mut owners) = ([replica("a").await, replica("b").await], Vec::new());
+        for user in 1..=super::USERS {
+            owners.push(replicas[0].api.as_client(&format!("user-{user}")).await.token);
+        }
         let cluster = Self {
             seed,
-            replicas: [replica("a").await, replica("b").await],
+            receiver: Receiver::of(&replicas[0].api, "all", json!({ "groups": ["g"] })).await,
+            owners,
+            replicas,
             harmed: Mutex::default(),
             store,
             harmed_datasets: Mutex::default(),
@@ -138,7 +162,7 @@ impl Cluster {
             dir,
         };
         let mut database = PgConnection::connect(&cluster.database_url).await.unwrap();
-        for statements in [MOVABLE_CLOCK, NOTE_TASKS_SENT_AHEAD, NOTE_OBJECTS] {
+        for statements in [MOVABLE_CLOCK, NOTE_TASKS_SENT_AHEAD, NOTE_OBJECTS, NOTE_BREACHES_OF_THE_CAP] {
             sqlx::raw_sql(statements).execute(&mut database).await.unwrap();
         }
         // Data never expires, so a release that was forgotten shows as a file that is left.
@@ -147,6 +171,10 @@ impl Cluster {
         );
         spec["data"] = json!({ "result_ttl": "never", "store": "s", "store_when": "always" });
         let mut gpu = local_group(json!({ "executor_parallelism": 2, "surplus_idle_timeout": "300ms" }));
+        spec["owners"] = json!({ "max_slots_by_name": { "user-4": 4 } });
+        // Only its schedule gives it room for a second executor.
+        gpu["dynamic_allocation"]["max_parallelism"] = json!(2);
+        gpu["dynamic_allocation"]["schedules"] = json!([{ "from": "00:00", "to": "24:00", "time_zone": "Pacific/Auckland", "max_parallelism": 4 }]);
         gpu["resources"] = json!({ "gpu": 2, "memory": "1GiB" });
         #[cfg(target_os = "linux")]
         {

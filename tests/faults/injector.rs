@@ -107,7 +107,15 @@ pub async fn inject(cluster: &Cluster, mut random: StdRng, until: Instant) -> BT
         let patch = json!({ "data": { "store_when": "idle" } });
         cluster.insist(Method::PATCH, "/groups/g", |request| request.json(&patch)).await.expect(200);
     };
-    tokio::join!(faults.collect::<()>(), store_when_idle);
+    let fail_receiver = async {
+        while Instant::now() < until {
+            for (status, seconds) in [(503, 3), (204, 4)] {
+                cluster.receiver.answer(status);
+                sleep(Duration::from_secs(seconds)).await;
+            }
+        }
+    };
+    tokio::join!(faults.collect::<()>(), store_when_idle, fail_receiver);
     struck.into_inner().unwrap()
 }
 

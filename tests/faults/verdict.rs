@@ -70,6 +70,8 @@ pub async fn check(cluster: &Cluster, jobs: &[Submitted]) -> u64 {
             check_tasks(cluster, job, &api.list(&format!("{}/tasks?limit=1000", job.path)).await, &harmed);
     }
 
+    check_usage(cluster, api).await;
+    check_deliveries(cluster, api).await;
     let miscounts = query(&cluster.database_url, RECOUNT).await;
     cluster.promise(2, miscounts.is_empty(), || format!("{miscounts:?}"));
     for replica in &cluster.replicas {
@@ -78,6 +80,40 @@ pub async fn check(cluster: &Cluster, jobs: &[Submitted]) -> u64 {
         }
     }
     tasks
+}
+
+async fn check_usage(cluster: &Cluster, api: &Api) {
+    let over_cap = query(&cluster.database_url, "SELECT slots::text FROM over_cap").await;
+    assert_eq!(over_cap, [""; 0], "seed {}: an owner has passed its cap", cluster.seed);
+    let of_attempts = "
+        SELECT submitted_by || ' ' || sum(coalesce((resources ->> 'slots')::integer, 1)
+            * greatest(0, extract(epoch FROM closed.finished_at - closed.started_at))) / 3600
+        FROM closed_attempts AS closed JOIN jobs ON jobs.id = closed.job_id
+        JOIN stages ON (stages.job_id, position) = (closed.job_id, stage) GROUP BY submitted_by";
+    let rows = api.read("/usage?by=owner&to=9999-01-01&from=2020-01-01").await["items"].take();
+    for sum in query(&cluster.database_url, of_attempts).await {
+        let (owner, right) = sum.split_once(' ').unwrap();
+        let row = rows.as_array().unwrap().iter().find(|row| row["key"] == owner);
+        let counted = row.and_then(|row| row["usage"]["worked_slot_hours"].as_f64()).unwrap_or(0.0);
+        let is_right = (counted - right.parse::<f64>().unwrap()).abs() < 1e-9;
+        cluster.promise(2, is_right, || format!("{owner} has used {right} slot-hours, and not {counted}"));
+    }
+}
+
+/// The clock may have been set back, which must put off no delivery.
+async fn check_deliveries(cluster: &Cluster, api: &Api) {
+    let ids = |events: Vec<Value>| BTreeSet::from_iter(events.iter().map(|event| event["id"].as_i64()));
+    let (made, deadline) =
+        (ids(api.list("/events?group=g&limit=1000").await), Instant::now() + SETTLES_WITHIN);
+    while let Some(lost) = made.difference(&ids(cluster.receiver.events())).next() {
+        cluster.promise(1, Instant::now() < deadline, || format!("event {lost:?} was never delivered"));
+        sleep(Duration::from_millis(250)).await;
+    }
+    assert_eq!(
+        ids(cluster.receiver.events()).len(),
+        cluster.receiver.events().len(),
+        "a repeat had another id"
+    );
 }
 
 pub fn check_spec(cluster: &Cluster, group: &Value) {

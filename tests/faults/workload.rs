@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use rand::{RngExt, rngs::StdRng};
-use reqwest::Method;
+use reqwest::{
+    Method,
+    header::{AUTHORIZATION, HeaderMap},
+};
 use tokio::time::{Instant, sleep};
 
 use super::cluster::Cluster;
@@ -44,7 +47,8 @@ enum Shape {
 }
 
 pub async fn work(cluster: &Cluster, user: u64, mut random: StdRng, until: Instant) -> Vec<Submitted> {
-    let mut jobs = Vec::new();
+    let token = format!("Bearer {}", cluster.owners[user as usize - 1]);
+    let (own, mut jobs) = (HeaderMap::from_iter([(AUTHORIZATION, token.parse().unwrap())]), Vec::new());
     while Instant::now() < until {
         use Shape::*;
         let shape = [
@@ -80,7 +84,9 @@ pub async fn work(cluster: &Cluster, user: u64, mut random: StdRng, until: Insta
         }
         let job = json!({ "group": "g", "name": name, "stages": stages(cluster, shape, &name, count) });
         let submitted = cluster
-            .insist(Method::POST, "/jobs", |request| request.header("idempotency-key", &name).json(&job))
+            .insist(Method::POST, "/jobs", |request| {
+                request.headers(own.clone()).header("idempotency-key", &name).json(&job)
+            })
             .await;
         let path = format!("/jobs/{}", text(&submitted.expect(201)["id"]));
         let mut job = Submitted {

@@ -71,6 +71,12 @@ impl Api {
         Self { token: token.to_owned(), ..self.clone() }
     }
 
+    /// With a new token of that name, which may submit to the group `g`.
+    pub async fn as_client(&self, name: &str) -> Self {
+        let spec = json!({ "name": name, "role": "client", "groups": ["g"] });
+        self.with_token(text(&self.post("/tokens", spec).await.expect(201)["token"]))
+    }
+
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
         self.http.request(method, format!("{}/api/v1{path}", self.url)).bearer_auth(&self.token)
     }

@@ -18,13 +18,16 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_slackwater");
 pub fn slackwater(arguments: &[&str]) -> Command {
     // Another build shows whether a test would have caught that one's fault.
     let mut command = Command::new(std::env::var_os("SLACKWATER_TEST_BINARY").unwrap_or(BINARY.into()));
-    for (name, _) in
-        std::env::vars().filter(|(name, _)| ["SLACKWATER_", "AWS_"].iter().any(|it| name.starts_with(it)))
-    {
+    for (name, _) in std::env::vars().filter(|(name, _)| {
+        ["SLACKWATER_", "AWS_", "OTEL_", "TRACEPARENT"].iter().any(|it| name.starts_with(it))
+    }) {
         command.env_remove(name);
     }
-    // Nor may it find their cluster.
-    command.env("KUBECONFIG", "/dev/null").env_remove("KUBERNETES_SERVICE_HOST");
+    // Nor may it find their cluster, or their logins.
+    command
+        .env("XDG_CONFIG_HOME", "/dev/null")
+        .env("KUBECONFIG", "/dev/null")
+        .env_remove("KUBERNETES_SERVICE_HOST");
     command.args(arguments).stdin(Stdio::null());
     command
 }

@@ -63,17 +63,32 @@ impl Kube {
     async fn prepare(self) -> Self {
         self.kubectl(&["create", "namespace", NAMESPACE]);
         self.feed(&["apply", "--filename", "-"], &self.render(&["--show-only", "templates/access.yaml"]));
+        self.write_kubeconfig();
+        until("the namespace has its default service account", async || {
+            self.list("serviceaccounts").len() == 2
+        })
+        .await;
+        self
+    }
+
+    pub fn write_kubeconfig(&self) {
         let mut config: Value =
             serde_json::from_str(&self.kubectl(&["config", "view", "--raw", "--output", "json"])).unwrap();
         config["users"][0]["user"] =
             json!({ "token": self.kubectl(&["create", "token", "slackwater"]).trim() });
         config["contexts"][0]["context"]["namespace"] = json!(NAMESPACE);
         std::fs::write(self.kubeconfig(), config.to_string()).unwrap();
-        until("the namespace has its default service account", async || {
-            self.list("serviceaccounts").len() == 2
-        })
-        .await;
-        self
+    }
+
+    /// Runs a script in the checkout, with `kubectl` and `helm` as the cluster's admin has them.
+    pub fn shell(&self, script: &str, variables: &[(&str, &str)]) -> String {
+        self.kubectl(&["config", "set-context", "--current", "--namespace", NAMESPACE]);
+        let programs = [Path::new(BINARY), Path::new(program("helm").get_program())]
+            .map(|program| program.parent().unwrap().display().to_string());
+        let mut shell = Command::new("bash");
+        shell.args(["-euo", "pipefail", "-c", script]).current_dir(repository()).env_clear();
+        shell.env("PATH", format!("{}:/usr/bin:/bin", programs.join(":"))).env("HOME", self.dir.path());
+        succeed(shell.env("KUBECONFIG", &self.admin).envs(variables.iter().copied()), "")
     }
 
     pub fn kubeconfig(&self) -> PathBuf {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, path::Path, process::Command};
 
 use super::cluster::*;
-use crate::harness::*;
+use crate::{harness::*, manual};
 
 /// The server's binary with its libraries, as the files of an image.
 fn image_files() -> tempfile::TempDir {
@@ -45,6 +45,29 @@ async fn pods_keep_the_contract_of_launchers() {
     let mut broken = working.clone();
     broken["pod_template"]["spec"]["containers"][0]["command"] = json!(["sh", "-c", contract::BREAKS]);
     contract::check(&mut kube.app(&contract::FLAGS).await, working, broken, || kube.list("pods").len()).await;
+}
+
+/// The node has no network for the chart's pods, so a server outside stands in for them, with their account.
+#[tokio::test]
+#[ignore = "needs root and Kubernetes, which .ci/run installs"]
+async fn the_guide_leads_from_the_chart_to_a_result_and_leaves_nothing() {
+    let Some(kube) = on_a_node().await else { return };
+    let guide = manual::page("guides/kubernetes.md");
+    let steps = Vec::from_iter(guide.split("\n## ").skip(1).map(|step| manual::blocks(step, "sh")));
+    let [install, create, run, remove] = &steps[..] else { panic!("{steps:?}") };
+    kube.feed(&["delete", "--filename", "-"], &kube.render(&["--show-only", "templates/access.yaml"]));
+    let mut variables =
+        vec![("IMAGE", "localhost/executor"), ("DATABASE_URL", "postgres://127.0.0.1:9/none")];
+    kube.shell(install, &variables);
+    kube.write_kubeconfig();
+
+    let app = kube.app(&[]).await;
+    variables.extend([("SLACKWATER_URL", &*app.url), ("SLACKWATER_TOKEN", ADMIN_TOKEN)]);
+    kube.shell(create, &variables);
+    app.patch("/groups/pods", json!({ "launcher": pod_group(json!({}))["launcher"] })).await.expect(200);
+    assert_eq!(kube.shell(run, &variables), manual::blocks(&guide, "text"));
+    kube.shell(remove, &variables);
+    kube.is_emptied().await;
 }
 
 #[tokio::test]

@@ -1,15 +1,16 @@
-//! Charts of a group's history. Lines stretch with the page, and text keeps its size.
+//! Charts of a group's history, and of usage. Lines stretch with the page, and text keeps its size.
 
 use std::fmt::Write;
 
 use askama::{Template, filters::HtmlSafe};
-use slackwater_model::{Duration, History, HistoryPoint, Time};
+use slackwater_model::{Duration, History, HistoryPoint, Time, UsageAmounts, UsageReport};
 
 use crate::words::{self, percent};
 
 /// A large job's backlog would otherwise press the capacity flat against the axis.
 const LOAD_SHOWN_OVER_CAPACITY: u64 = 3;
-const TICK_SPACINGS_MINUTES: [u64; 7] = [1, 5, 15, 60, 120, 360, 2880];
+const TICK_SPACINGS_MINUTES: [u64; 12] =
+    [1, 5, 15, 60, 120, 360, 2880, 10_080, 20_160, 43_200, 131_400, 525_600];
 const MOST_TICKS: u64 = 5;
 
 #[derive(Template)]
@@ -66,7 +67,7 @@ impl Chart {
             steps,
             series,
             levels: levels(top, words::number),
-            times: times(history),
+            times: times_of(history),
             launches: marks(|point| point.launched),
             removals: marks(|point| point.removed),
             readings: readings(history, describe_load),
@@ -83,10 +84,48 @@ impl Chart {
             steps: history.points.len(),
             series: vec![Series { class: "bytes", line: line(history, top, |point| point.bytes) }],
             levels: levels(top, |level| words::bytes(level).replace(".0 ", " ")),
-            times: times(history),
+            times: times_of(history),
             launches: Vec::new(),
             removals: Vec::new(),
             readings: readings(history, |point| words::bytes(point.bytes)),
+            cut_off_load: None,
+        }
+    }
+
+    pub fn of_usage(report: &UsageReport) -> Self {
+        let (step, range) = (report.step.as_millis(), report.to.since(report.from).as_millis());
+        let mut steps = vec![UsageAmounts::default(); range.div_ceil(step) as usize];
+        for point in &report.points {
+            steps[(point.at.since(report.from).as_millis() / step) as usize] = point.usage;
+        }
+        // In thousandths, since a small group uses less than a slot-hour in a step.
+        let amounts = |hours: fn(&UsageAmounts) -> f64| {
+            Vec::from_iter(steps.iter().map(|it| (hours(it) * 1000.0).round() as u64))
+        };
+        let (paid, worked) = (amounts(|it| it.paid_slot_hours), amounts(|it| it.worked_slot_hours));
+        let top = round_top(paid.iter().chain(&worked).copied().max().unwrap_or(0), 10);
+        let describe = |usage: &UsageAmounts| {
+            let [worked, paid] =
+                [usage.worked_slot_hours, usage.paid_slot_hours].map(|hours| words::hours(hours * 3600.0));
+            format!("{worked} slot-hours worked of {paid} paid")
+        };
+        let starts = (0..).map(|position| report.from + Duration::from_millis(position * step));
+        Self {
+            class: "chart",
+            description: format!("Usage over time: {}", describe(&report.total)),
+            steps: steps.len(),
+            series: vec![
+                Series { class: "capacity", line: path(&paid, top) },
+                Series { class: "load", line: path(&worked, top) },
+            ],
+            levels: levels(top, |level| (level as f64 / 1000.0).to_string()),
+            times: times(report.from, Duration::from_millis(step * steps.len() as u64)),
+            launches: Vec::new(),
+            removals: Vec::new(),
+            readings: starts
+                .zip(&steps)
+                .map(|(at, usage)| format!("{}\n{}", words::utc(at), describe(usage)))
+                .collect(),
             cut_off_load: None,
         }
     }
@@ -123,11 +162,15 @@ fn round_top(peak: u64, base: u64) -> u64 {
     tops.filter(|top| *top >= peak).min().unwrap_or(peak)
 }
 
-/// Steps in a box that is one wide for each point and 100 high.
 fn line(history: &History, top: u64, value: fn(&HistoryPoint) -> u64) -> String {
+    path(&Vec::from_iter(history.points.iter().map(value)), top)
+}
+
+/// Steps in a box that is one wide for each value and 100 high.
+fn path(values: &[u64], top: u64) -> String {
     let (mut path, mut step) = (String::new(), 0);
-    for run in history.points.chunk_by(|a, b| value(a).min(top) == value(b).min(top)) {
-        let y = 100.0 - 100.0 * value(&run[0]).min(top) as f64 / top as f64;
+    for run in values.chunk_by(|a, b| top.min(*a) == top.min(*b)) {
+        let y = 100.0 - 100.0 * run[0].min(top) as f64 / top as f64;
         let start = if step == 0 { "M0 " } else { "V" };
         step += run.len();
         // Writing to a string cannot fail.
@@ -141,12 +184,19 @@ fn levels(top: u64, spell: fn(u64) -> String) -> Vec<Label> {
     [0, top / 2, top].map(label).into()
 }
 
-fn times(history: &History) -> Vec<Label> {
-    let Some(first) = history.points.first().map(|point| point.at) else { return Vec::new() };
+fn times_of(history: &History) -> Vec<Label> {
     let range = Duration::from_millis(history.step.as_millis() * history.points.len() as u64);
+    history.points.first().map(|point| times(point.at, range)).unwrap_or_default()
+}
+
+fn times(first: Time, range: Duration) -> Vec<Label> {
     let mut spacings = TICK_SPACINGS_MINUTES.map(Duration::from_mins).into_iter();
     let spacing = spacings.find(|spacing| range / MOST_TICKS <= *spacing).unwrap_or(range);
-    let format = if spacing >= Duration::from_mins(24 * 60) { "%b %-d" } else { "%H:%M" };
+    let format = match spacing.as_millis() / 86_400_000 {
+        0 => "%H:%M",
+        1..=30 => "%b %-d",
+        _ => "%b %Y",
+    };
     let ticks = std::iter::successors(Some(first.floor(spacing) + spacing), |at| Some(*at + spacing));
     let label = |at: Time| Label {
         position: percent(at.since(first).as_millis() as f64, range.as_millis() as f64),

@@ -7,6 +7,7 @@ mod job;
 mod mending;
 mod merge;
 mod tokens;
+mod webhooks;
 
 use askama::Template;
 pub use job::JobForm;

@@ -78,16 +78,19 @@ impl HtmlSafe for Goes {}
 impl Frame {
     pub(crate) fn sections(&self) -> Vec<Link> {
         let path = self.here.path.as_str();
-        let sections: [(&str, &str, &[&str]); 6] = [
+        let sections: [(&str, &str, &[&str]); 8] = [
             ("Overview", "/", &["/groups", "/new/group", "/checks"]),
             ("Executors", "/executors", &["/executors"]),
             ("Jobs", "/jobs", &["/jobs", "/attempts", "/new/job"]),
             ("Datasets", "/datasets", &["/datasets"]),
             ("Events", "/events", &["/events"]),
+            ("Usage", "/usage", &["/usage"]),
+            ("Webhooks", "/webhooks", &["/webhooks", "/new/webhook"]),
             ("Tokens", "/tokens", &["/tokens", "/new/token"]),
         ];
-        let allowed =
-            sections.into_iter().filter(|(_, href, _)| *href != "/tokens" || self.account.may_administer);
+        let allowed = sections
+            .into_iter()
+            .filter(|(_, href, _)| !["/tokens", "/webhooks"].contains(href) || self.account.may_administer);
         let link = |(text, href, prefixes): (&str, &str, &[&str])| Link {
             text: text.to_owned(),
             href: href.to_owned(),

@@ -5,6 +5,8 @@ mod datasets;
 mod executors;
 mod groups;
 mod jobs;
+mod usage;
+mod webhooks;
 
 use askama::Template;
 pub use attempts::AttemptPage;
@@ -13,7 +15,9 @@ pub use executors::{ExecutorPage, ExecutorsPage};
 pub use groups::{DeletedGroupPage, GroupPage, OverviewPage};
 pub(crate) use jobs::all_tasks;
 pub use jobs::{DefinitionPage, FailedTask, JobPage, JobsPage};
-use slackwater_model::{Check, Event, Page, Problem, Token};
+use slackwater_model::{Check, Event, Page, Problem, Token, TokenOrigin};
+pub use usage::UsagePage;
+pub use webhooks::{WebhookPage, WebhooksPage};
 
 use crate::{Entries, Frame, filters::Filters, words};
 
@@ -33,6 +37,14 @@ pub struct SignInPage {
     pub error: Option<String>,
     /// A form that was posted without a session.
     pub carried: Entries,
+    /// Where single sign-on begins, if the server has it.
+    pub sign_on: Option<String>,
+}
+
+#[derive(Template)]
+#[template(path = "logged_in.html")]
+pub struct LoginDonePage {
+    pub frame: Frame,
 }
 
 #[derive(Template)]

@@ -7,5 +7,8 @@ pub mod executors;
 pub mod groups;
 mod items;
 pub mod jobs;
+pub mod login;
 pub mod tasks;
 pub mod tokens;
+pub mod usage;
+pub mod webhooks;

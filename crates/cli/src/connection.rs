@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use sha2::{Digest, Sha256};
 use slackwater_client::Client;
 use url::{Host, Url};
 
@@ -21,7 +22,7 @@ pub struct Connection {
     #[arg(long, global = true, env = "SLACKWATER_URL", default_value = "http://127.0.0.1:7420")]
     pub url: String,
 
-    /// The token [default: the admin token of the server on this machine]
+    /// The token [default: that of `slackwater login`, or else the admin token of the server on this machine]
     #[arg(long, global = true, env = "SLACKWATER_TOKEN", hide_env_values = true)]
     token: Option<String>,
 
@@ -47,8 +48,12 @@ impl Connection {
                 }
             };
         }
+        if let Some(token) = self.login_file().and_then(|file| read_line(&file)) {
+            return Ok(token);
+        }
         let Some(dir) = self.data_dir.clone().or_else(default_data_dir).filter(|_| self.is_local()) else {
-            return Err(Exit::Denied.with("no token for this server; set SLACKWATER_TOKEN"));
+            return Err(Exit::Denied
+                .with("no token for this server; set SLACKWATER_TOKEN, or run `slackwater login`"));
         };
         read_line(&dir.join(ADMIN_TOKEN_FILE)).ok_or_else(|| {
             let cure = match self.is_listening() {
@@ -59,6 +64,21 @@ impl Connection {
             Exit::Denied
                 .with(format!("no token for this server, and none in {dir}; {cure}, or set SLACKWATER_TOKEN"))
         })
+    }
+
+    pub(crate) fn has_given_token(&self) -> bool {
+        self.token.as_ref().is_some_and(|token| !token.trim().is_empty())
+    }
+
+    pub(crate) fn first_url(&self) -> &str {
+        self.url.split(',').next().unwrap_or_default().trim().trim_end_matches('/')
+    }
+
+    /// One for each server, so that no token is offered to another. The Python package reads it too.
+    pub(crate) fn login_file(&self) -> Option<PathBuf> {
+        Some(
+            dirs::config_dir()?.join("slackwater/logins").join(hex::encode(Sha256::digest(self.first_url()))),
+        )
     }
 
     /// Only for a server on this machine, which answers or refuses at once.

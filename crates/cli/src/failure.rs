@@ -106,13 +106,14 @@ fn in_shell_terms(problem: &Problem) -> String {
         .replace("groups: must list", "--group must name");
     let missing = detail.strip_prefix("There is no ").and_then(|rest| rest.split(' ').next());
     match (problem.code.as_str(), missing) {
+        ("unauthorized", _) if detail.contains("slackwater login") => detail,
         ("unauthorized", _) => {
             format!("{detail} Set SLACKWATER_TOKEN to one that this server knows, or give its --data-dir.")
         }
         ("unexpected_answer", _) => format!("{detail} Is SLACKWATER_URL the address of a Slackwater server?"),
         ("job_running", _) => "The job is still running. `slackwater job wait` waits for it.".to_owned(),
         ("job_not_succeeded", _) => format!("{detail}\n--partial writes what there is."),
-        ("not_found", Some(kind @ ("group" | "executor" | "job" | "dataset" | "token"))) => {
+        ("not_found", Some(kind @ ("group" | "executor" | "job" | "dataset" | "token" | "webhook"))) => {
             format!("{detail} `slackwater {kind} list` shows those there are.")
         }
         _ => detail,

@@ -7,6 +7,7 @@ pub mod demo;
 pub mod failure;
 pub mod files;
 mod job_ref;
+mod labels;
 mod needs;
 mod run;
 mod session;
@@ -15,8 +16,8 @@ pub mod table;
 mod upload;
 
 use clap::{Args, Subcommand};
-use commands::{datasets, doctor, events, groups, jobs, tokens};
-pub use commands::{executors::Command as ExecutorCommand, tasks::cursor_before};
+use commands::{datasets, doctor, events, groups, jobs, login, tokens, usage, webhooks};
+pub use commands::{executors::Command as ExecutorCommand, login::login_code, tasks::cursor_before};
 use connection::Connection;
 use session::Session;
 pub use session::print;
@@ -35,11 +36,11 @@ pub struct Common {
 
 impl Common {
     fn open(&self) -> anyhow::Result<Session> {
-        Ok(Session {
-            client: self.connection.client()?,
-            is_json: self.json,
-            is_server_local: self.connection.is_local(),
-        })
+        Ok(self.session(self.connection.client()?))
+    }
+
+    fn session(&self, client: slackwater_client::Client) -> Session {
+        Session { client, is_json: self.json, is_server_local: self.connection.is_local() }
     }
 }
 
@@ -85,6 +86,37 @@ pub enum Command {
         #[command(flatten)]
         common: Common,
     },
+    /// Get a token through the browser, from a server that has single sign-on
+    #[command(after_help = login::EXAMPLES)]
+    Login {
+        /// Only print the link, to open on any machine
+        #[arg(long)]
+        no_browser: bool,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Revoke that token, and forget it
+    #[command(after_help = login::EXAMPLES)]
+    Logout(Common),
+    /// Show the name, role and groups of the token in use
+    #[command(after_help = login::EXAMPLES)]
+    Whoami(Common),
+    /// Show who has used how many slot-hours, and what those cost
+    #[command(after_help = usage::EXAMPLES)]
+    Usage {
+        #[command(flatten)]
+        options: usage::Options,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Have events posted to other programs
+    #[command(after_help = webhooks::EXAMPLES)]
+    Webhook {
+        #[command(subcommand)]
+        command: webhooks::Command,
+        #[command(flatten)]
+        common: Common,
+    },
     /// Show what happened and who did it
     #[command(after_help = events::EXAMPLES)]
     Events {
@@ -106,6 +138,11 @@ impl Command {
             Self::Job { command, common } => command.run(&common.open()?).await,
             Self::Dataset { command, common } => command.run(&common.open()?).await,
             Self::Token { command, common } => command.run(&common.open()?).await,
+            Self::Login { no_browser, common } => login::log_in(&common, !no_browser).await,
+            Self::Logout(common) => login::log_out(&common).await,
+            Self::Whoami(common) => login::whoami(&common.open()?).await,
+            Self::Usage { options, common } => options.run(&common.open()?).await,
+            Self::Webhook { command, common } => command.run(&common.open()?).await,
             Self::Doctor(common) => doctor::run(&common.open()?).await,
             Self::Events { options, common } => options.run(&common.open()?).await,
         }

@@ -53,6 +53,10 @@ pub fn or_dash(value: Option<impl Display>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| value.to_string())
 }
 
+pub fn or_all(names: &[String]) -> String {
+    if names.is_empty() { "all".to_owned() } else { names.join(",") }
+}
+
 pub fn bytes(bytes: u64) -> String {
     bytesize::ByteSize(bytes).to_string()
 }

@@ -141,14 +141,14 @@ routes! {
     /// Lists jobs, newest first.
     list_jobs() -> Call<ListJobs, Page<Job>> {
         GET "/jobs"
-        query(group: &'a str, state: JobState, name: &'a str, known_as: &'a str, limit: u32, cursor: &'a str)
+        query(group: &'a str, state: JobState, name: &'a str, known_as: &'a str, label: &'a str, owner: &'a str, limit: u32, cursor: &'a str)
     }
     /// Submits a job, from a [`JobSpec`] or JSON of that shape.
     submit_job() -> Call<SubmitJob, Job> {
         POST "/jobs"
         body(spec: impl Serialize)
         query(path: &'a str)
-        headers(idempotency_key = "idempotency-key": &'a str)
+        headers(idempotency_key = "idempotency-key": &'a str, traceparent = "traceparent": &'a str)
     }
     /// A job as it is now, or with `wait` once it has ended.
     get_job(id: JobId) -> Call<GetJob, Job> {
@@ -344,7 +344,7 @@ routes! {
     /// Lists tokens, without their secrets.
     list_tokens() -> Call<ListTokens, Page<Token>> {
         GET "/tokens"
-        query(limit: u32, cursor: &'a str)
+        query(name: &'a str, limit: u32, cursor: &'a str)
     }
     /// Creates a token. Its secret is in this answer only.
     create_token() -> Call<CreateToken, NewToken> {
@@ -355,5 +355,55 @@ routes! {
     revoke_token(id: TokenId) -> Call<RevokeToken, ()> {
         DELETE "/tokens/{id}"
         query(dry_run: bool)
+    }
+    /// Revokes every token that has the `name`.
+    revoke_tokens() -> Call<RevokeTokens, Page<Token>> {
+        DELETE "/tokens"
+        query(name: &'a str)
+    }
+    /// Who the caller is.
+    get_identity() -> Call<GetIdentity, Identity> {
+        GET "/whoami"
+    }
+    /// Revokes the caller's own token, if that came from `slackwater login`.
+    log_out() -> Call<LogOut, ()> {
+        POST "/logout"
+    }
+    /// Slot-hours and their cost.
+    get_usage() -> Call<GetUsage, UsageReport> {
+        GET "/usage"
+        query(from: DateOrTime, to: DateOrTime, by: UsageBy, label: &'a str, group: &'a str)
+    }
+    /// The rows of that, for a spreadsheet.
+    get_usage_csv() -> Call<GetUsageCsv, Content> {
+        GET "/usage/csv"
+        query(from: DateOrTime, to: DateOrTime, by: UsageBy, label: &'a str, group: &'a str)
+    }
+    /// Lists webhooks.
+    list_webhooks() -> Call<ListWebhooks, Page<Webhook>> {
+        GET "/webhooks"
+        query(limit: u32, cursor: &'a str)
+    }
+    /// Creates a webhook. Its secret is in this answer only.
+    create_webhook() -> Call<CreateWebhook, Webhook> {
+        POST "/webhooks"
+        body(spec: WebhookSpec)
+    }
+    /// A webhook as it is now.
+    get_webhook(name: &str) -> Call<GetWebhook, Webhook> {
+        GET "/webhooks/{name}"
+    }
+    /// Deletes a webhook, with what it has yet to deliver.
+    delete_webhook(name: &str) -> Call<DeleteWebhook, ()> {
+        DELETE "/webhooks/{name}"
+    }
+    /// Lists a webhook's deliveries, newest first.
+    list_deliveries(name: &str) -> Call<ListDeliveries, Page<Delivery>> {
+        GET "/webhooks/{name}/deliveries"
+        query(state: DeliveryState, limit: u32, cursor: &'a str)
+    }
+    /// Tries again at once what a webhook has not delivered.
+    retry_deliveries(name: &str) -> Call<RetryDeliveries, Webhook> {
+        POST "/webhooks/{name}/retry"
     }
 }

@@ -4,6 +4,7 @@
 mod optional;
 #[cfg(feature = "latest")]
 pub mod parts;
+mod pinned;
 mod upload;
 
 use std::{
@@ -15,9 +16,9 @@ use std::{
 use bytes::{Buf, Bytes};
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 pub use optional::LiveLog;
-use reqwest::{StatusCode, header};
+use reqwest::{Method, RequestBuilder, StatusCode, header};
 use sha2::{Digest, Sha256};
-use slackwater_model::Source;
+use slackwater_model::{Checksum, Source};
 pub use upload::{Upload, UploadOutcome, time_to_send};
 
 use crate::{error::describe, http_builder, range::is_range};
@@ -59,6 +60,21 @@ pub struct FetchError {
     pub cause: String,
 }
 
+/// An executor's `data_url`, or an address under it, with what it takes to call that.
+#[derive(Clone, Copy)]
+pub struct Holder<'a> {
+    pub url: &'a str,
+    pub key: &'a str,
+    pub fingerprint: Option<Checksum>,
+}
+
+impl<'a> Holder<'a> {
+    /// The one that has `source`, at `url`.
+    pub fn of(source: &'a Source, url: &'a str) -> Self {
+        Self { url, key: &source.key, fingerprint: source.fingerprint }
+    }
+}
+
 type Clients = [OnceLock<Result<reqwest::Client, String>>; 2];
 
 /// Connections to executors and stores, made when first needed.
@@ -67,6 +83,7 @@ pub struct Fetcher {
     plain_and_tls: Arc<Clients>,
     /// These have no limit on silence, since no answer comes while a body is being sent.
     for_uploads: Arc<Clients>,
+    pinned: Arc<pinned::Clients>,
     closes_connections: bool,
 }
 
@@ -97,9 +114,7 @@ impl Fetcher {
     async fn open(&self, source: &Source, range: Range<u64>) -> Result<(Chunks, u64), String> {
         let (request, offset, size) = match presigned(source) {
             Some((url, offset)) => (self.http(url)?.get(url), offset, None),
-            None => {
-                (self.http(&source.url)?.get(&source.url).bearer_auth(&source.key), 0, Some(source.bytes))
-            }
+            None => (self.call(Method::GET, Holder::of(source, &source.url), "")?, 0, Some(source.bytes)),
         };
         let wanted = offset + range.start..offset + range.end;
         let request = match size == Some(range.end - range.start) {
@@ -130,10 +145,23 @@ impl Fetcher {
     }
 
     /// Only the holder's own word drops a copy, and it gives that in its next sync.
-    async fn ask_holder_to_verify(&self, Source { url, key, .. }: &Source) {
-        if let Ok(http) = self.http(url) {
-            drop(http.head(url).bearer_auth(key).header(VERIFY_HEADER, "1").send().await);
+    async fn ask_holder_to_verify(&self, source: &Source) {
+        if let Ok(request) = self.call(Method::HEAD, Holder::of(source, &source.url), "") {
+            drop(request.header(VERIFY_HEADER, "1").send().await);
         }
+    }
+
+    /// One that has a fingerprint is never called without TLS, though its URL says `http` for the sake of older readers.
+    fn call(&self, method: Method, holder: Holder<'_>, path: &str) -> Result<RequestBuilder, String> {
+        let url = format!("{}{path}", holder.url);
+        let request = match holder.fingerprint {
+            Some(fingerprint) if self.closes_connections => {
+                pinned::client(fingerprint)?.request(method, pinned::url(&url)?)
+            }
+            Some(fingerprint) => self.pinned.get(fingerprint)?.request(method, pinned::url(&url)?),
+            None => self.http(&url)?.request(method, &url),
+        };
+        Ok(request.bearer_auth(holder.key))
     }
 
     fn http(&self, url: &str) -> Result<&reqwest::Client, String> {

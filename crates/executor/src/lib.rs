@@ -4,6 +4,7 @@ mod address;
 mod agent;
 mod ahead;
 mod caller;
+mod certificate;
 mod data_server;
 mod engine;
 mod failure;
@@ -44,6 +45,7 @@ use std::{
 pub use address::Listen;
 use anyhow::{Context as _, bail, ensure};
 pub use caller::Caller;
+pub use certificate::Encryption;
 pub use process_group::ProcessGroupGuard;
 pub use reserve::Reserve;
 use slackwater_client::fetch::Fetcher;
@@ -59,6 +61,7 @@ use tokio::{
 use crate::{
     agent::{Agent, Signals},
     ahead::Ahead,
+    certificate::Certificate,
     engine::Engine,
     files::Files,
     link::{Link, Retries},
@@ -104,6 +107,11 @@ pub struct Options {
     /// The URL at which others reach --listen, if it is not that address
     #[arg(long, env = "SLACKWATER_DATA_URL", value_name = "URL")]
     pub data_url: Option<String>,
+
+    /// Whether others fetch from it over TLS, with a certificate that it makes itself. `auto` is on unless there is a
+    /// --data-url, which may lead through an HTTP proxy
+    #[arg(long, env = "SLACKWATER_ENCRYPTION", default_value = "auto")]
+    pub encryption: Encryption,
 
     /// Send each task's output to the group's store, even if the server seems to reach --listen
     #[arg(long, env = "SLACKWATER_PUSH_OUTPUT")]
@@ -175,7 +183,13 @@ pub async fn run(url: &str, token: &str, options: Options) -> anyhow::Result<()>
     let cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
     let shares = Shares::for_slots(options.slots.unwrap_or_else(cores))?;
     let stock = Arc::new(Stock::new(&options.resources)?);
-    let registration = registration(&options, shares.slots, &stock, listener.local_addr()?)?;
+    let is_encrypted = options.encryption == Encryption::On
+        || (options.encryption == Encryption::Auto && options.data_url.is_none());
+    let certificate = is_encrypted.then(Certificate::new).transpose().context("cannot make a certificate")?;
+    let registration = Registration {
+        fingerprint: certificate.as_ref().map(|certificate| certificate.fingerprint),
+        ..registration(&options, shares.slots, &stock, listener.local_addr()?)?
+    };
     let registered = tokio::select! {
         registered = register(&link, registration.clone(), options.give_up_after, ends_at) => registered?,
         () = signals.next() => return Ok(()),
@@ -186,7 +200,7 @@ pub async fn run(url: &str, token: &str, options: Options) -> anyhow::Result<()>
     let partitions = Arc::new(PartitionStore::new(work_dir.partitions(), options.disk_reserve));
     let logs = Arc::<Logs>::default();
     let router = data_server::router(partitions.clone(), logs.clone(), &registered.data_key, news.clone());
-    tokio::spawn(data_server::serve(listener, router, shares.readers));
+    tokio::spawn(data_server::serve(listener, certificate.map(|it| it.acceptor), router, shares.readers));
     let context = Context {
         link: link.with_token(&registered.token),
         fetcher: Fetcher::default(),
@@ -243,6 +257,7 @@ fn registration(
         host: options.host.clone().or(Some(host)),
         data_url: (!options.push_output).then(|| options.data_url.clone().unwrap_or(own_url)),
         time_limit_ms: None,
+        fingerprint: None,
         capabilities: Some(
             [
                 Registration::COPY,

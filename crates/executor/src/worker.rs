@@ -199,12 +199,12 @@ impl Channel {
         Task { assignment, inputs: Inputs { files, missing_count, manifest }, outputs }: Task<'_>,
         mut output: Option<&mut PartitionWriter<'_>>,
     ) -> Result<Answer, Failure> {
-        let Assignment { attempt, job, stage, index, item, payload, .. } = assignment;
+        let Assignment { attempt, job, stage, index, item, payload, traceparent, .. } = assignment;
         let task = json!({
             "attempt": attempt, "job": job, "stage": stage, "index": index, "item": item, "payload": payload,
             "inputs": Vec::from_iter(files.iter().map(|file| file.to_string_lossy())),
             "manifest": manifest.as_deref().map(Path::to_string_lossy), "missing": missing_count,
-            "outputs": outputs.map(Path::to_string_lossy),
+            "outputs": outputs.map(Path::to_string_lossy), "traceparent": traceparent,
         });
         self.sent_bytes = 0;
         let (mut is_open, prefix) = (self.send(&task).await, format!("{attempt} "));

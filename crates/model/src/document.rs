@@ -17,7 +17,8 @@ use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
 use crate::{
-    DatasetId, Duration, ExecutorId, FieldError, Lifetime, Problem, Resources, Tolerance, limits, text,
+    DatasetId, Days, Duration, ExecutorId, FieldError, Lifetime, Problem, Resources, TimeOfDay, Tolerance,
+    limits, text,
 };
 
 /// A request body with rules of its own.
@@ -188,6 +189,9 @@ impl Walk<'_> {
             (Some("array"), _) => Err("must be a list".to_owned()),
             (Some("boolean"), value) if !value.is_boolean() => Err("must be true or false".to_owned()),
             (Some("integer"), value) => check_integer(schema, value),
+            (Some("number"), value) if !value.is_number() => {
+                Err("must be a number such as 0.35, with a point and without a currency".to_owned())
+            }
             (Some("string"), value) => check_string(schema, value),
             (_, value) => check_any(value),
         };
@@ -282,11 +286,14 @@ fn check_string(schema: &Value, value: &Value) -> Result<(), String> {
         Value::Number(number) if format.is_some_and(|format| format.starts_with("time-span")) => {
             return Err(format!("needs a unit, such as \"{number}s\" or \"{number}ms\""));
         }
+        _ if format == Some("time-of-day") => return Err(TimeOfDay::RULE.to_owned()),
         _ => return Err("must be a string".to_owned()),
     };
     match format {
         Some("time-span") => text.parse::<Duration>().map(drop),
         Some("time-span-or-never") => text.parse::<Lifetime>().map(drop),
+        Some("time-of-day") => text.parse::<TimeOfDay>().map(drop),
+        Some("days") => text.parse::<Days>().map(drop),
         Some("dataset-id") => text.parse::<DatasetId>().map(drop),
         Some("store-name") => text.parse::<crate::StoreName>().map(drop),
         Some("uuid") => text.parse::<ExecutorId>().map(drop).map_err(|_| "must be a UUID".to_owned()),

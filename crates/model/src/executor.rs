@@ -71,6 +71,10 @@ pub struct Executor {
     #[cfg(feature = "latest")]
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub pushes_output: bool,
+    /// It has registered a certificate, so its partitions and logs are fetched over TLS.
+    #[cfg(feature = "latest")]
+    #[serde(default)]
+    pub is_encrypted: bool,
 }
 
 #[cfg(feature = "latest")]

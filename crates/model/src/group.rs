@@ -1,16 +1,20 @@
 //! Groups: the spec as written, the same with every default filled in, and the status.
 
 mod launcher;
+mod owners;
 mod pods;
 mod pools;
 mod rules;
+mod schedule;
 mod settings;
 mod slurm;
 
 use std::collections::BTreeMap;
 
 pub use launcher::LauncherSpec;
+pub use owners::OwnerCaps;
 pub use pools::*;
+pub use schedule::*;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 pub use settings::*;
@@ -60,6 +64,11 @@ pub struct GroupSpec {
     /// Further kinds of executor, by name. They are for what its own launcher cannot run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pools: Option<BTreeMap<String, PoolSpec>>,
+    /// What one executor of its own launcher costs for an hour, in a currency of your choice.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub price_per_hour: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owners: Option<OwnerCaps>,
 }
 
 impl GroupSpec {
@@ -72,6 +81,8 @@ impl GroupSpec {
             engine: None,
             resources: None,
             pools: None,
+            price_per_hour: None,
+            owners: None,
         }
     }
 }
@@ -87,7 +98,7 @@ pub struct AllocationSpec {
     /// Slots to keep even when idle.
     #[schema(maximum = 1_000_000)]
     pub min_parallelism: Option<u32>,
-    /// Slots never to exceed. Required when enabled.
+    /// Slots not to exceed, unless one of `schedules` says otherwise. Required when enabled.
     #[schema(maximum = 1_000_000)]
     pub max_parallelism: Option<u32>,
     /// Slots of each launched executor.
@@ -112,6 +123,8 @@ pub struct AllocationSpec {
     pub drain_timeout: Option<Duration>,
     /// How long a launched executor may take to register.
     pub boot_timeout: Option<Duration>,
+    /// Times of the week with another minimum or maximum.
+    pub schedules: Option<Vec<Schedule>>,
 }
 
 /// Where and how long a group keeps data.
@@ -223,6 +236,10 @@ pub struct GroupStatus {
     #[cfg(feature = "latest")]
     #[serde(default)]
     pub pending_slots: u64,
+    /// The minimum and maximum that hold now, if it has `schedules`.
+    #[cfg(feature = "latest")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scheduled: Option<ScheduledLimits>,
 }
 
 /// A group's slots by the state of their executor.

@@ -53,6 +53,14 @@ uuid_id!(
     /// Names a hold.
     HoldId
 );
+uuid_id!(
+    /// Names a webhook.
+    WebhookId
+);
+uuid_id!(
+    /// Names one event on its way to one webhook. It is the same in every try.
+    DeliveryId
+);
 
 /// Names a dataset. Always safe as one path segment, in a URL or on disk.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, SerializeDisplay, DeserializeFromStr)]
@@ -105,7 +113,7 @@ pub fn check_name(name: &str, max_bytes: usize) -> Result<(), String> {
     ))
 }
 
-/// The SHA-256 of a partition.
+/// The SHA-256 of a partition, or of an executor's certificate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, SerializeDisplay, DeserializeFromStr)]
 pub struct Checksum(pub [u8; 32]);
 

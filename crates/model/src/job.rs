@@ -44,12 +44,19 @@ pub struct Job {
     /// Once a result that it had made is gone, the `release_reason` of that dataset.
     #[cfg(feature = "latest")]
     pub result_gone: Option<String>,
-    /// The name of the token that submitted it.
+    /// Its owner: the name of the token or the person that submitted it.
     #[cfg(feature = "latest")]
     pub submitted_by: Option<String>,
     /// The one that it was submitted with.
     #[cfg(feature = "latest")]
     pub idempotency_key: Option<String>,
+    #[cfg(feature = "latest")]
+    #[serde(default, skip_serializing_if = "std::collections::BTreeMap::is_empty")]
+    pub labels: std::collections::BTreeMap<String, String>,
+    /// The trace that it is part of, in hexadecimal.
+    #[cfg(feature = "latest")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace_id: Option<String>,
 }
 
 wire_enum! {

@@ -50,6 +50,9 @@ pub struct JobSpec {
     /// In a definition that is read back, the name of the token that submitted it. A submission ignores it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub submitted_by: Option<String>,
+    /// Names and values by which to list it, and to sum up usage.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub labels: Option<BTreeMap<String, String>>,
 }
 
 impl JobSpec {
@@ -68,6 +71,7 @@ impl JobSpec {
             result_ttl: None,
             stages,
             submitted_by: None,
+            labels: None,
         }
     }
 

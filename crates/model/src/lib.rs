@@ -7,6 +7,7 @@
 #[macro_use]
 mod macros;
 
+mod accounting;
 mod check;
 mod command;
 mod dataset;
@@ -37,10 +38,12 @@ mod time;
 mod token;
 mod usage;
 mod waiting;
+mod webhook;
 mod word;
 #[doc(hidden)]
 pub mod words;
 
+pub use accounting::*;
 pub use check::*;
 pub use command::fill_placeholders;
 #[doc(hidden)]
@@ -74,6 +77,7 @@ pub use time::*;
 pub use token::*;
 pub use usage::*;
 pub use waiting::*;
+pub use webhook::*;
 #[cfg(feature = "latest")]
 pub use word::UnknownWord;
 #[cfg(feature = "internal")]

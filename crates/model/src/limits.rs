@@ -181,3 +181,19 @@ pub const SLURM_SETUP_BYTES: usize = 64 << 10;
 pub const SCRIPT_TIME: Duration = OUTAGE;
 /// What `squeue` or a `list` script prints; a site's whole queue is smaller.
 pub const LISTING_BYTES: u64 = 64 << 20;
+/// Windows of one pool's `schedules`; a round looks at each.
+pub const SCHEDULES: usize = 100;
+/// Of one executor, in any currency.
+pub const PRICE_PER_HOUR: f64 = 1e12;
+/// Owners that a group names with a cap of their own.
+pub const CAPPED_OWNERS: usize = 10_000;
+/// The `labels` of one job. They are kept with its usage for years.
+pub const JOB_LABELS: usize = 32;
+/// Rows of one report of usage. The smallest are left out beyond that.
+pub const USAGE_ROWS: usize = 50_000;
+/// Webhooks of an installation; every event is matched against each.
+pub const WEBHOOKS: usize = 200;
+/// A webhook's URL, which may have a token in it.
+pub const URL_BYTES: usize = 8 << 10;
+/// The `groups` of one webhook.
+pub const WEBHOOK_GROUPS: usize = 1000;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Document, Faults, Time, TokenId, check_name, limits};
+use crate::{Document, Duration, Faults, Time, TokenId, check_name, limits};
 
 wire_enum! {
     /// What a token may do.
@@ -34,11 +34,14 @@ pub struct TokenSpec {
     /// Required for a client or an executor. A viewer or a reader without them sees every group.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub groups: Option<Vec<String>>,
+    /// How long it works; until it is revoked if left out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ttl: Option<Duration>,
 }
 
 impl TokenSpec {
     pub fn new(name: impl Into<String>, role: Role, groups: Vec<String>) -> Self {
-        Self { name: name.into(), role, groups: Some(groups) }
+        Self { name: name.into(), role, groups: Some(groups), ttl: None }
     }
 }
 
@@ -48,6 +51,7 @@ impl Document for TokenSpec {
             faults.add("name", "must not be empty");
         }
         faults.label("name", Some(&self.name));
+        faults.positive("ttl", self.ttl);
         let groups = self.groups.as_deref().unwrap_or_default();
         for (position, group) in groups.iter().enumerate() {
             faults.check(format!("groups[{position}]"), check_name(group, limits::NAME_BYTES));
@@ -74,6 +78,40 @@ pub struct Token {
     /// Empty means every group.
     pub groups: Vec<String>,
     pub created_at: Time,
+    /// Null if it works until it is revoked.
+    #[cfg(feature = "latest")]
+    pub expires_at: Option<Time>,
+    /// To within a minute; null if it has not been used.
+    #[cfg(feature = "latest")]
+    pub last_used_at: Option<Time>,
+    /// Only an older server leaves it out.
+    #[cfg(feature = "latest")]
+    pub origin: Option<TokenOrigin>,
+}
+
+wire_enum! {
+    /// Where a token came from.
+    TokenOrigin {
+        /// An admin created it, or the server's first start.
+        Created = "created",
+        /// It stands for the session of a person who has signed on, and nobody has its secret.
+        SignOn = "sign_on",
+        /// Such a person got it with `slackwater login`.
+        Login = "login",
+    }
+}
+
+/// Who the caller is.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(may_grow, non_exhaustive)]
+pub struct Identity {
+    pub name: String,
+    pub role: Role,
+    /// Empty means every group.
+    pub groups: Vec<String>,
+    /// When the token stops working, if it does.
+    #[schema(required)]
+    pub expires_at: Option<Time>,
 }
 
 /// A new token. Its secret is shown this once.

@@ -41,6 +41,8 @@ wire_enum! {
         Resources = "resources",
         /// Its stage is as far ahead as it may be of one that reads `each` of its partitions.
         Readers = "readers",
+        /// The jobs of its owner take as many slots as the group allows one owner.
+        OwnerCap = "owner_cap",
     }
 }
 

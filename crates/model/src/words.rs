@@ -122,6 +122,7 @@ pub fn waiting(all: &[crate::WaitingTasks]) -> String {
             Store => "the store",
             Resources => "resources",
             Readers => "a later stage to catch up",
+            OwnerCap => "their owner's cap",
             Unknown(word) => word.as_str(),
         };
         format!("{} for {what}", number(tasks))

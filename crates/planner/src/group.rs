@@ -2,6 +2,7 @@
 
 mod demand;
 mod pools;
+mod schedules;
 mod store;
 
 pub use demand::OBSERVATION_TTL;
@@ -64,6 +65,14 @@ impl Group {
             self.record.writer = Some((host, now));
         }
         self.record.served_at = now;
+    }
+
+    pub fn note_served(&mut self, owner: &str) {
+        let served = &mut self.record.memory.served_owners;
+        if served.last().is_none_or(|last| last != owner) {
+            served.retain(|other| other != owner);
+            served.push(owner.to_owned());
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -135,6 +144,7 @@ impl Group {
                 failure.retry_at = shift(failure.retry_at);
             }
         }
+        memory.pool_meters.values_mut().for_each(|meter| meter.since = shift(meter.since));
         memory.demand.iter_mut().for_each(|demand| demand.expires_at = shift(demand.expires_at));
         memory.store_failure.iter_mut().for_each(|failure| failure.retry_at = shift(failure.retry_at));
         memory.newest_id_at = memory.newest_id_at.max(Some(self.record.served_at + Duration::from_millis(1)));

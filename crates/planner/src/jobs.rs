@@ -12,6 +12,7 @@ mod index;
 mod job;
 mod lost_inputs;
 mod mend;
+mod owners;
 mod partial;
 mod readers;
 mod remake;
@@ -36,7 +37,8 @@ pub use index::Turn;
 pub use job::Job;
 pub use lost_inputs::HolderVerdict;
 pub use mend::Mend;
-pub use shapes::Rank;
+pub use owners::Owner;
+pub use shapes::{Rank, Shapes};
 use slackwater_model::{AttemptId, DatasetId, Duration, ExecutorId, JobId, Time};
 use slackwater_records::{JobRecord, OpenAttempt, Queue, StageDefinition, TaskKey, TaskRecord};
 pub use stage::{ReadyTask, Stage};
@@ -153,7 +155,7 @@ impl Jobs {
         self.attempts.get(&executor).unwrap_or(&NONE)
     }
 
-    /// The tasks that could start now. This and the next five hold once the jobs are settled.
+    /// The tasks that could start now. This and the next four hold once the jobs are settled.
     pub fn runnable(&self) -> u64 {
         self.index.queue.runnable
     }
@@ -176,35 +178,13 @@ impl Jobs {
         !self.index.with_stages_to_come.is_empty()
     }
 
-    /// The job whose turn comes after that of `passed_over`, among those that can run with or without output.
-    pub fn next_turn(
-        &self,
-        passed_over: Option<&(Turn, JobId)>,
-        can_take_output: bool,
-    ) -> Option<(Turn, JobId)> {
-        let turns = if can_take_output { &self.index.turns } else { &self.index.turns_without_output };
-        turns.next_below(passed_over).copied()
-    }
-
-    /// The turn of the first job other than `id` that could start a task.
-    fn rival_of(&self, id: JobId) -> Option<Turn> {
-        let first = self.index.turns.next_below(None)?;
-        if first.1 == id { self.index.turns.next_below(Some(first)) } else { Some(first) }
-            .map(|(turn, _)| *turn)
-    }
-
-    pub fn is_outranked(&self, id: JobId) -> bool {
-        self.rival_of(id).is_some_and(|rival| rival.outranks(self.job(id)))
-    }
-
-    /// Whether a slot that the stage at `position` frees would go to that stage again.
+    /// Whether a slot that the stage at `position` frees would go to that stage again, if it went to its job.
     pub fn keeps_its_slots(&self, id: JobId, position: u32) -> bool {
         let job = self.job(id);
         let mut wanting = job.ready_stages().filter(|(_, stage)| stage.ready_count() > 0);
         wanting.next().is_some_and(|(first, _)| first == position)
             && wanting.all(|(_, other)| other.definition().resources.is_empty())
             && job.fed_by(position).all(|(reader, _)| !job.ready_set().contains(reader))
-            && !self.rival_of(id).is_some_and(|rival| rival.takes_a_slot_of(job))
     }
 
     /// Something outside a job has changed that its course depends on.

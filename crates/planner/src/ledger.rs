@@ -16,6 +16,7 @@ mod round;
 mod rows;
 mod storing;
 mod sync;
+mod usage;
 
 use std::collections::BTreeSet;
 
@@ -131,6 +132,7 @@ impl Ledger {
         let Some(mut offers) = self.view().offers(listening) else { return };
         while let Some(Placement { task, ready, executor }) = self.view().next_placement(&mut offers) {
             self.apply(|it| it.jobs.open_attempt(AttemptId(it.group.new_id()), task, ready, executor));
+            self.group.note_served(self.jobs.job(task.job).owner());
         }
         for (job, error) in offers.unfit {
             self.jobs.fail_job(job, error);
@@ -160,6 +162,10 @@ impl Ledger {
 
     pub fn pool_of(&self, executor: &ExecutorRecord) -> &PoolSettings {
         &self.group.pools[self.group.pool_of(executor)]
+    }
+
+    pub(crate) fn next_scheduled_change(&self) -> Option<Time> {
+        self.group.next_scheduled_change()
     }
 
     pub fn now(&self) -> Time {

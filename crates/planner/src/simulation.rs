@@ -23,6 +23,9 @@ const GROUP: &str = "simulated";
 const SERVER: Server =
     Server { host: HostId(Uuid::nil()), heartbeat_timeout: Duration::from_millis(u64::MAX) };
 
+/// Schedules repeat after a week, so tasks that have not started by then never will.
+const STUCK_AFTER: Duration = Duration::from_mins(8 * 24 * 60);
+
 /// A job of one stage.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Arrival {
@@ -67,6 +70,7 @@ enum Event {
 
 struct Simulation<'a> {
     workload: &'a [Arrival],
+    start: Time,
     boot: Duration,
     results: Option<Results>,
     /// When each executor will have sent or received all that it has been told to.
@@ -84,14 +88,21 @@ struct Simulation<'a> {
 }
 
 /// Fails if the policy could not run the workload, or the ledger refuses a job.
-/// Without `results`, tasks leave no data.
+/// Without `results`, tasks leave no data. Only schedules need a `start`.
 pub fn simulate(
     workload: &[Arrival],
     mut spec: GroupSpec,
     boot: Duration,
     results: Option<Results>,
+    start: Option<Time>,
 ) -> Result<Outcome, Problem> {
-    spec.paused = None;
+    // A workload has no owners.
+    (spec.paused, spec.owners) = (None, None);
+    if start.is_none() && spec.effective().all_pools().iter().any(|pool| !pool.schedules.is_empty()) {
+        let fix = "need to know when the workload begins; give --start, such as 2027-01-04T00:00:00Z";
+        return Err(Problem::invalid_field("dynamic_allocation.schedules", fix));
+    }
+    let start = start.unwrap_or(Time::EPOCH);
     let policy = spec.effective().dynamic_allocation;
     if !policy.enabled {
         let fix = "must be true; for a pool of a fixed size, make min_parallelism equal to max_parallelism";
@@ -105,10 +116,11 @@ pub fn simulate(
     let poll = SyncRequest::default();
     let mut simulation = Simulation {
         workload,
+        start,
         boot,
         results,
         busy_until: BTreeMap::new(),
-        ledger: Ledger::load(Records::new(GroupRecord::new(GroupId(0), GROUP, spec, Time::EPOCH)), SERVER),
+        ledger: Ledger::load(Records::new(GroupRecord::new(GroupId(0), GROUP, spec, start)), SERVER),
         registration: Registration {
             group: GROUP.to_owned(),
             slots: policy.executor_parallelism,
@@ -124,7 +136,7 @@ pub fn simulate(
         outcome: Outcome::default(),
     };
     for (position, arrival) in workload.iter().enumerate() {
-        simulation.plan(Time::EPOCH + arrival.at, Event::Arrives(position));
+        simulation.plan(start + arrival.at, Event::Arrives(position));
     }
     simulation.run()
 }
@@ -135,22 +147,24 @@ impl Simulation<'_> {
     }
 
     fn run(mut self) -> Result<Outcome, Problem> {
-        let never = Time::EPOCH + SERVER.heartbeat_interval();
+        let (never, mut last_event_at) = (Time::EPOCH + SERVER.heartbeat_interval(), self.start);
         for transaction in 0_u64.. {
             let round_at = self.ledger.group().next_round_at;
             let now = self.agenda.keys().next().map_or(round_at, |at| round_at.min(*at));
-            if now >= never {
+            let is_over = self.agenda.is_empty() && (self.load == 0 || now > last_event_at + STUCK_AFTER);
+            if now >= never || (is_over && self.ledger.next_scheduled_change().is_some_and(|at| at <= now)) {
                 break;
             }
             // Ids sort by time and then by this, which leaves room for every id of one transaction.
             self.ledger.begin(now, transaction << 28);
             for event in self.agenda.remove(&now).unwrap_or_default() {
                 self.apply(event)?;
+                last_event_at = now;
             }
             if let Some(changes) = self.ledger.finish(self.listening.iter().map(|(id, sync)| (*id, *sync))) {
                 self.react(&changes, now);
             }
-            self.note_level(now.since(Time::EPOCH));
+            self.note_level(now.since(self.start));
         }
         if self.load > 0 {
             return Err(Problem::invalid_field(
@@ -172,7 +186,7 @@ impl Simulation<'_> {
                 (spec.priority, spec.max_running) = (Some(arrival.priority), arrival.max_running);
                 let id = JobId(Uuid::from_u128(position as u128));
                 let job = PackedJob { spec, stages: vec![PackedStage::default()], fingerprints: Vec::new() };
-                let submission = Submission { id, job, idempotency_key: None };
+                let submission = Submission { id, job, idempotency_key: None, trace: None };
                 self.ledger.submit(&submission, KEEPER).map_err(|refusal| too_many_jobs(refusal, arrival))?;
                 self.load += u64::from(arrival.tasks);
             }
@@ -208,7 +222,7 @@ impl Simulation<'_> {
             let arrival = &self.workload[attempt.task.job.0.as_u128() as usize];
             let duration = arrival.durations[attempt.task.index as usize % arrival.durations.len()];
             self.outcome.work_ms += duration.as_millis();
-            self.outcome.waits.push(now.since(Time::EPOCH + arrival.at));
+            self.outcome.waits.push(now.since(self.start + arrival.at));
             self.plan(now + duration, Event::Finishes(attempt.executor, attempt.id));
         }
         for executor in &changes.executors {

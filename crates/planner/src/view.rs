@@ -7,6 +7,7 @@ mod drain_outlook;
 mod hand_off;
 mod lives;
 mod orders;
+mod owners;
 mod packing;
 mod placement;
 mod reservations;

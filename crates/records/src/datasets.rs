@@ -210,6 +210,7 @@ impl Content {
             item: None,
             parts,
             part: None,
+            fingerprint: None,
         }
     }
 }
@@ -221,4 +222,5 @@ pub struct Location {
     pub total: u32,
     pub content: Content,
     pub data_url: String,
+    pub fingerprint: Option<Checksum>,
 }

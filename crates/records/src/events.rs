@@ -15,6 +15,7 @@ pub struct NewEvent {
 
 impl NewEvent {
     pub fn new(kind: &'static str, actor: &str, message: impl Into<String>) -> Self {
+        debug_assert!(Event::KINDS.contains(&kind), "no webhook could ask for {kind}");
         Self {
             kind,
             actor: actor.to_owned(),

@@ -39,6 +39,8 @@ pub struct ExecutorRecord {
     pub launcher_note: Option<String>,
     pub launcher_version: i64,
     pub data_url: Option<String>,
+    /// Of its certificate, if it speaks TLS there.
+    pub fingerprint: Option<Checksum>,
     pub capabilities: BTreeSet<Capability>,
     /// After a hand-off to it has failed, it gets no other before this.
     pub copy_paused_until: Option<Time>,

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Demand, HostId, Meter, Queue, StoreFailure};
+use crate::{Demand, HostId, Meter, PoolMeter, Queue, StoreFailure};
 use slackwater_model::*;
 
 /// Names a group's row. Unlike its name, it is not used again after a deletion.
@@ -80,10 +80,19 @@ pub struct KeeperMemory {
     /// In bytes a second, as recent uploads went.
     pub store_speed: Option<u64>,
     pub demand: Option<Demand>,
+    /// The owners of running jobs that have started a task, the latest to do so last.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub served_owners: Vec<String>,
+    /// By name, the pools that have executors.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub pool_meters: BTreeMap<String, PoolMeter>,
     // The rest is what the last round found, for readers.
     pub queue: Queue,
     /// Every executor is.
     pub is_short_of_disk: bool,
+    /// Those that only their cap keeps from starting a task, each with that cap.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub capped_owners: BTreeMap<String, u32>,
 }
 
 impl KeeperMemory {
@@ -131,6 +140,9 @@ pub struct PoolMemory {
     pub launcher_version: i64,
     /// What the last executor that it launched had, in bytes.
     pub seen_memory: Option<u64>,
+    /// What its schedules made of its policy in the last round.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scheduled: Option<ScheduledLimits>,
     // The rest is what the last round found, for readers.
     /// It wants more slots, and only waits for the policy's timer.
     pub is_launch_timed: bool,

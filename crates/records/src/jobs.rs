@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Capability, FailedOn, Wait};
+use crate::{Capability, FailedOn, Trace, Wait};
 use slackwater_model::*;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -30,12 +30,23 @@ pub struct JobRecord {
     pub submitted: Submitted,
 }
 
-/// Who submitted a job, and with which of the settings that can be changed later.
+impl JobRecord {
+    /// The first release noted none.
+    pub fn owner(&self) -> &str {
+        self.submitted.by.as_deref().unwrap_or_default()
+    }
+}
+
+/// Who submitted a job and for what, and with which of the settings that can be changed later.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Submitted {
     pub by: Option<String>,
     pub priority: i32,
     pub max_running: Option<u32>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace: Option<Trace>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

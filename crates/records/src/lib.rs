@@ -12,6 +12,8 @@ mod meter;
 mod metrics;
 mod objects;
 mod sites;
+mod traces;
+mod usage;
 mod views;
 mod waits;
 
@@ -27,6 +29,8 @@ pub use metrics::*;
 pub use objects::*;
 use serde::{Deserialize, Serialize};
 pub use sites::*;
+pub use traces::*;
+pub use usage::*;
 pub use views::*;
 pub use waits::*;
 
@@ -108,6 +112,8 @@ pub struct Changes {
     pub events: Vec<NewEvent>,
     #[serde(skip)]
     pub samples: Vec<Sample>,
+    #[serde(skip)]
+    pub usage: UsageSums,
     #[serde(skip)]
     pub metrics: Vec<MetricEvent>,
 }

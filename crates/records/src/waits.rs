@@ -97,6 +97,13 @@ impl Wait {
                 let most = count(job.max_running.unwrap_or_default(), "task");
                 (WaitReason::MaxRunning, format!("The job may run only {most} at a time (max_running)."))
             }
+            _ if job.owner_cap.is_some() => {
+                let most = count(job.owner_cap.unwrap_or_default(), "slot");
+                (
+                    WaitReason::OwnerCap,
+                    format!("The jobs of its owner may take only {most} of {group} at a time."),
+                )
+            }
             _ if job.is_short_of_disk && stage_has_output => (
                 WaitReason::Disk,
                 format!("Every executor of {group} is short of disk. Release data, or add disk."),
@@ -124,6 +131,8 @@ pub struct Circumstances {
     /// Their names, by position.
     pub stages: Vec<String>,
     pub max_running: Option<u32>,
+    /// If its owner has reached one.
+    pub owner_cap: Option<u32>,
     pub group: String,
     pub is_paused: bool,
     pub is_short_of_disk: bool,
@@ -145,6 +154,8 @@ pub struct Queue {
     pub needing_resources: u64,
     pub ahead_of_readers: u64,
     pub over_max_running: u64,
+    /// No job has a share of these, which only [`Queue::with_capped`] counts.
+    pub over_owner_cap: u64,
     /// They wait on an executor for a slot there.
     pub ahead: u64,
     pub delayed: u64,
@@ -166,17 +177,28 @@ impl Queue {
         self.cancelling = self.cancelling + new.cancelling - old.cancelling;
     }
 
+    /// With so many of the runnable tasks held back by their owners' caps.
+    #[must_use]
+    pub fn with_capped(self, tasks: u64) -> Self {
+        let runnable = self.runnable - tasks;
+        Self { runnable, over_owner_cap: tasks, needing_disk: self.needing_disk.min(runnable), ..self }
+    }
+
     /// Reasons for which no task waits are left out.
     pub fn by_reason(self, is_paused: bool, is_short_of_disk: bool) -> Vec<WaitingTasks> {
         let short = if is_short_of_disk { self.needing_disk } else { 0 };
         let shaped = self.needing_resources.min(self.runnable - short);
         let ready = match is_paused {
-            true => vec![(WaitReason::Paused, self.runnable + self.ahead + self.over_max_running)],
+            true => vec![(
+                WaitReason::Paused,
+                self.runnable + self.ahead + self.over_max_running + self.over_owner_cap,
+            )],
             false => vec![
                 (WaitReason::Slot, self.runnable - short - shaped + self.ahead),
                 (WaitReason::Resources, shaped),
                 (WaitReason::Disk, short),
                 (WaitReason::MaxRunning, self.over_max_running),
+                (WaitReason::OwnerCap, self.over_owner_cap),
             ],
         };
         let others = [

@@ -5,6 +5,7 @@
 
 pub mod backup;
 mod connect;
+mod deliveries;
 mod error;
 mod hints;
 mod items;
@@ -14,9 +15,11 @@ mod prune;
 mod read;
 mod replicas;
 mod tokens;
+mod webhooks;
 mod write;
 
 pub use connect::{ConnectError, MIN_POSTGRES_VERSION, is_accepting};
+pub use deliveries::{DueDelivery, TryOutcome};
 pub use error::{Error, Result};
 pub use hints::{Hint, Hints};
 use patience::InTime;
@@ -24,7 +27,7 @@ pub use posts::Post;
 pub use read::{
     AttemptDetails, Contact, DatasetFilter, Durability, EventFilter, ExecutorFilter, GroupHead, InGroup,
     JobFilter, JobTerms, Listing, PartitionPage, PartitionStatus, PoolUse, ServingPod, StoredGroup,
-    TaskCursor, TaskFilter,
+    TaskCursor, TaskFilter, TracedJob, UsageFilter, UsageSlices,
 };
 pub use replicas::Peer;
 pub use sqlx::postgres::PgConnectOptions as ConnectOptions;

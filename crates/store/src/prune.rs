@@ -10,15 +10,16 @@ const ROWS_PER_STEP: i64 = 2000;
 const JOBS_PER_STEP: i64 = 100;
 
 impl Store {
-    /// Deletes some of what ended before `cutoff`, and returns whether there was any.
-    pub async fn prune(&self, cutoff: Time, now: Time) -> Result<bool> {
+    /// Deletes some of what ended before `cutoff`, and of the usage before its own. Returns whether there was any.
+    pub async fn prune(&self, cutoff: Time, usage_cutoff: Time, now: Time) -> Result<bool> {
         let deleted = [
             self.prune_jobs(cutoff).await?,
             self.prune_rows_of_jobs(now).await?,
-            self.prune_the_rest(cutoff).await?,
+            self.prune_the_rest(cutoff, usage_cutoff).await?,
+            self.prune_deliveries(cutoff, now).await?,
             self.prune_samples(now).await?,
         ];
-        let is_done = deleted == [0; 4];
+        let is_done = deleted == [0; 5];
         if is_done {
             self.prune_groups(cutoff).await?;
         }
@@ -92,7 +93,7 @@ impl Store {
         delete.fetch_one(&self.pool).in_time().await
     }
 
-    async fn prune_the_rest(&self, cutoff: Time) -> Result<i64> {
+    async fn prune_the_rest(&self, cutoff: Time, usage_cutoff: Time) -> Result<i64> {
         let delete = sqlx::query_scalar!(
             r#"WITH gone AS (
                    DELETE FROM executors WHERE id = ANY(ARRAY(SELECT id FROM executors WHERE gone_at < $1 LIMIT $2))
@@ -109,10 +110,18 @@ impl Store {
                    DELETE FROM replicas WHERE seen_at < least($1, slackwater_now() - interval '1 day')
                ), ended AS (
                    DELETE FROM sessions WHERE expires_at < slackwater_now()
+               ), expired AS (
+                   -- Without its row a token counts as revoked, which would stop the executors that it registered.
+                   DELETE FROM tokens WHERE expires_at < $1
+                       AND NOT EXISTS (SELECT FROM executors WHERE registered_with = tokens.id AND gone_reason IS NULL)
+               ), used AS (
+                   DELETE FROM usage WHERE ctid = ANY(ARRAY(SELECT ctid FROM usage WHERE hour < $3 LIMIT $2)) RETURNING 1
                )
-               SELECT count(*) AS "count!" FROM (TABLE gone UNION ALL TABLE reported UNION ALL TABLE happened) AS deleted"#,
+               SELECT count(*) AS "count!"
+               FROM (TABLE gone UNION ALL TABLE reported UNION ALL TABLE happened UNION ALL TABLE used) AS deleted"#,
             cutoff,
-            ROWS_PER_STEP
+            ROWS_PER_STEP,
+            usage_cutoff
         );
         delete.fetch_one(&self.pool).in_time().await
     }

@@ -1,5 +1,6 @@
 //! Reads for the API and the dashboard. They take no lock, and page by key, never by offset.
 
+mod accounting;
 mod datasets;
 mod durability;
 mod events;
@@ -14,9 +15,11 @@ mod placement;
 mod pods;
 pub(crate) mod snapshot;
 mod tasks;
+mod traces;
 mod troubles;
 mod usage;
 
+pub use accounting::{UsageFilter, UsageSlices};
 pub use datasets::{DatasetFilter, PartitionPage, PartitionStatus};
 pub use durability::Durability;
 pub use events::EventFilter;
@@ -27,6 +30,7 @@ pub use jobs::{JobFilter, JobTerms};
 pub use pods::ServingPod;
 use slackwater_records::GroupId;
 pub use tasks::{AttemptDetails, TaskCursor, TaskFilter};
+pub use traces::TracedJob;
 
 /// Which page of a list, of which groups.
 #[derive(Clone, Debug)]

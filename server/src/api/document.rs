@@ -2,8 +2,8 @@
 
 use axum::http::Method;
 use slackwater_model::{
-    AttemptId, DatasetId, DatasetState, Duration, ExecutorId, ExecutorState, Forecast, JobId, JobState,
-    LauncherSpec, Problem, TaskState, TokenId,
+    AttemptId, DatasetId, DatasetState, DateOrTime, Duration, ExecutorId, ExecutorState, Forecast, JobId,
+    JobState, LauncherSpec, Problem, TaskState, TokenId,
 };
 use utoipa::{
     OpenApi as _, ToSchema as _,
@@ -23,7 +23,7 @@ use utoipa::{
     ),
     security(("token" = [])),
     // Schemas that only parameters, errors and dry runs refer to are not collected from the routes.
-    components(schemas(Problem, Duration, DatasetState, ExecutorState, JobState, TaskState, Forecast)),
+    components(schemas(Problem, Duration, DatasetState, ExecutorState, JobState, TaskState, Forecast, DateOrTime)),
     tags(
         (name = "groups", description = "Pools of executors, and how they scale."),
         (name = "executors", description = "Looking at, draining and stopping executors."),
@@ -31,6 +31,8 @@ use utoipa::{
         (name = "jobs", description = "Submitting work and following it."),
         (name = "datasets", description = "Reading and releasing data."),
         (name = "events", description = "What happened, and who did it."),
+        (name = "usage", description = "Who has used how much, and what that cost."),
+        (name = "webhooks", description = "Sending events to other programs."),
         (name = "tokens", description = "Who may do what."),
     )
 )]

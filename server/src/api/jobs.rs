@@ -54,6 +54,10 @@ struct Filter {
     name: Option<String>,
     /// Those with this very name, or whose id begins or ends with these four or more characters.
     known_as: Option<String>,
+    /// Those with this label, as `name=value`, or as a name alone for any value.
+    label: Option<String>,
+    /// Those with this `submitted_by`.
+    owner: Option<String>,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -130,7 +134,9 @@ struct LogQuery {
 /// Submit a job
 #[utoipa::path(post, path = "/jobs", tag = "jobs", request_body = JobSpec,
     params(SubmitQuery, ("Idempotency-Key" = Option<String>, Header, nullable = false,
-        description = "Submitting the same job to the same group with the same key returns the first one.")),
+        description = "Submitting the same job to the same group with the same key returns the first one."),
+        ("traceparent" = Option<String>, Header, nullable = false,
+        description = "A W3C trace context, which its tasks get as `TRACEPARENT`. A malformed one is ignored.")),
     responses((status = 201, description = "The job.", body = Job)))]
 async fn submit_job(
     State(app): State<App>,
@@ -144,7 +150,7 @@ async fn submit_job(
     let key = header_text(&headers, "idempotency-key");
     let mut job = body.job(key.is_some()).await?;
     path.as_deref().map(|path| job.set_default_path(path)).transpose()?;
-    Ok((StatusCode::CREATED, Json(app.submit(&user, job, key).await?)))
+    Ok((StatusCode::CREATED, Json(app.submit(&user, job, key, header_text(&headers, "traceparent")).await?)))
 }
 
 /// List jobs, newest first
@@ -153,9 +159,11 @@ async fn submit_job(
 async fn list_jobs(
     State(app): State<App>,
     user: User,
-    Filtered(Filter { group, state, name, known_as }, paging): Filtered<Filter>,
+    Filtered(Filter { group, state, name, known_as, label, owner }, paging): Filtered<Filter>,
 ) -> Result<Json<Page<Job>>> {
-    app.jobs(&user, &JobFilter { state, name, known_as }, paging.listing(group)?).await.map(Json)
+    app.jobs(&user, &JobFilter { state, name, known_as, label, owner }, paging.listing(group)?)
+        .await
+        .map(Json)
 }
 
 /// Read a job, or wait for its end

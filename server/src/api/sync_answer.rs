@@ -1,6 +1,6 @@
 //! The answer to a sync, written in bounded memory.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use axum::{
     http::header,
@@ -44,7 +44,7 @@ struct Assignment<'a> {
     index: u32,
     item: Option<&'a str>,
     command: Option<Vec<String>>,
-    env: &'a BTreeMap<String, String>,
+    env: Cow<'a, BTreeMap<String, String>>,
     cwd: Option<&'a str>,
     payload: Option<&'a Payload>,
     timeout_ms: Option<u64>,
@@ -60,11 +60,19 @@ struct Assignment<'a> {
     resources: &'a Resources,
     #[serde(skip_serializing_if = "Option::is_none")]
     split: Option<&'a Split>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    traceparent: Option<String>,
 }
 
 impl<'a> Assignment<'a> {
     fn new(start: &'a Start, item: Option<&'a str>) -> Self {
         let (stage, TaskKey { job, index, .. }) = (&*start.definition, start.task);
+        let mut traceparent = start.trace.map(|trace| trace.traceparent(job, start.attempt, index));
+        let mut env = Cow::Borrowed(&stage.env);
+        // There every executor passes it on. But a warm worker only serves tasks that have the same `env`.
+        if let Some(context) = traceparent.take_if(|_| !stage.has_workers) {
+            env.to_mut().entry("TRACEPARENT".to_owned()).or_insert(context);
+        }
         Self {
             attempt: start.attempt,
             job,
@@ -72,7 +80,7 @@ impl<'a> Assignment<'a> {
             index,
             item,
             command: stage.command.as_ref().map(|command| stage.item_form.fill(command, item, index)),
-            env: &stage.env,
+            env,
             cwd: stage.cwd.as_deref(),
             payload: stage.payload.as_ref(),
             timeout_ms: stage.timeout.map(Duration::as_millis),
@@ -83,6 +91,7 @@ impl<'a> Assignment<'a> {
             worker: stage.has_workers,
             resources: &stage.resources,
             split: stage.split.as_ref(),
+            traceparent,
         }
     }
 }

@@ -6,7 +6,9 @@ use axum::{
     http::StatusCode,
     response::{IntoResponse, Response},
 };
-use slackwater_model::{NewToken, Page, Token, TokenId, TokenSpec};
+use serde::Deserialize;
+use slackwater_model::{Identity, NewToken, Page, Token, TokenId, TokenSpec};
+use utoipa::IntoParams;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use crate::{
@@ -22,7 +24,26 @@ use crate::{
 };
 
 pub(super) fn routes() -> OpenApiRouter<App> {
-    OpenApiRouter::new().routes(routes!(create_token, list_tokens)).routes(routes!(revoke_token))
+    OpenApiRouter::new()
+        .routes(routes!(create_token, list_tokens, revoke_tokens))
+        .routes(routes!(revoke_token))
+        .routes(routes!(get_identity))
+        .routes(routes!(log_out))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Filter {
+    /// Only those with this very name.
+    name: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+struct Named {
+    /// That of a token, or of a person.
+    name: String,
 }
 
 /// Create a token
@@ -37,14 +58,15 @@ async fn create_token(
 }
 
 /// List tokens, oldest first
-#[utoipa::path(get, path = "/tokens", tag = "tokens", params(Paging),
+#[utoipa::path(get, path = "/tokens", tag = "tokens", params(Filter, Paging),
     responses((status = 200, description = "A page of tokens, without their secrets.", body = Page<Token>)))]
 async fn list_tokens(
     State(app): State<App>,
     user: User,
+    Query(Filter { name }): Query<Filter>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Token>>> {
-    app.tokens(&user, paging.listing(None)?).await.map(Json)
+    app.tokens(&user, name.as_deref(), paging.listing(None)?).await.map(Json)
 }
 
 /// Revoke a token
@@ -62,4 +84,30 @@ async fn revoke_token(
         true => Ok(app.forecast_revocation(&user, id, Mode::DryRun).await?.or_no_content()),
         false => app.revoke_token(&user, id).await.map(|()| StatusCode::NO_CONTENT.into_response()),
     }
+}
+
+/// Revoke every token of one name
+///
+/// For a person, those are all of their sessions and logins. They can sign on again for as long as the provider lets them.
+#[utoipa::path(delete, path = "/tokens", tag = "tokens", params(Named),
+    responses((status = 200, description = "The tokens that were revoked.", body = Page<Token>)))]
+async fn revoke_tokens(
+    State(app): State<App>,
+    user: User,
+    Query(Named { name }): Query<Named>,
+) -> Result<Json<Page<Token>>> {
+    app.revoke_tokens_named(&user, &name).await.map(Json)
+}
+
+/// Say who the caller is
+#[utoipa::path(get, path = "/whoami", tag = "tokens",
+    responses((status = 200, description = "The name, role and groups of the token.", body = Identity)))]
+async fn get_identity(User { name, role, groups, expires_at, .. }: User) -> Json<Identity> {
+    Json(Identity { name, role, groups: groups.unwrap_or_default(), expires_at })
+}
+
+/// Revoke the caller's own token, if that came from `slackwater login`
+#[utoipa::path(post, path = "/logout", tag = "tokens", responses((status = 204, description = "It is revoked.")))]
+async fn log_out(State(app): State<App>, user: User) -> Result<StatusCode> {
+    app.log_out(&user).await.map(|()| StatusCode::NO_CONTENT)
 }

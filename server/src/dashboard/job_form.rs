@@ -30,7 +30,7 @@ async fn submit(visit: Visit) -> Result<Response> {
         // The key covers the job too, so that going back and changing the form submits another.
         let key = visit.entry(FORM_KEY).map(|key| hex::encode(secrets::hash(&format!("{key} {job}"))));
         let job = read_job(&job, &mut TreeSize::of_body(), true)?;
-        Ok(go_to(&format!("/jobs/{}", app.submit(user, job, key).await?.id)))
+        Ok(go_to(&format!("/jobs/{}", app.submit(user, job, key, None).await?.id)))
     };
     visit.ask(form.empty(), submit).await
 }

@@ -41,7 +41,8 @@ pub(super) fn routes() -> Router<App> {
 
 async fn jobs(visit: Visit) -> Result<Response> {
     let name = visit.parameter::<String>("name")?.map(|name| name.trim().to_owned());
-    let filter = JobFilter { state: visit.parameter("state")?, name, known_as: None };
+    let (label, owner) = (visit.parameter("label")?, visit.parameter("owner")?);
+    let filter = JobFilter { state: visit.parameter("state")?, name, known_as: None, label, owner };
     let mut jobs = visit.app.jobs(&visit.user, &filter, visit.listing()?).await?;
     if jobs.items.is_empty() && filter.name.is_some() {
         let by_id = JobFilter { known_as: filter.name, name: None, ..filter };

@@ -77,7 +77,7 @@ pub fn after_it_ended(
 }
 
 /// Only a page of this server, so that a link to the sign-in cannot lead elsewhere.
-fn own_page(next: Option<&String>) -> &str {
+pub(super) fn own_page(next: Option<&String>) -> &str {
     let is_own = |next: &&String| {
         next.starts_with('/')
             && !next.starts_with("//")
@@ -111,7 +111,10 @@ pub async fn sign_in(State(app): State<App>, headers: HeaderMap, body: Body) -> 
     let entries = read_form(body, limits::BODY_BYTES).await?;
     let next = own_page(entries.get("next")).to_owned();
     let session = match check_origin(&app, &headers, &entries) {
-        Ok(()) => app.sign_in(entries.get("token").map_or("", |token| token.trim())).await,
+        Ok(()) => match entries.get("token").map_or("", |token| token.trim()) {
+            "" => signed_in_elsewhere(&app, &headers).await,
+            token => app.sign_in(token).await,
+        },
         Err(error) => Err(error),
     };
     match session {
@@ -122,6 +125,13 @@ pub async fn sign_in(State(app): State<App>, headers: HeaderMap, body: Body) -> 
         Ok(session) => Ok(with_cookie(&app, &session, go_to(&next))),
         Err(error) => form(&app, &headers, &next, Some(error), entries),
     }
+}
+
+/// Single sign-on leaves this site, so a form that is carried waits while another tab does that.
+async fn signed_in_elsewhere(app: &App, headers: &HeaderMap) -> Result<String> {
+    let session = cookie(headers).unwrap_or_default();
+    app.session_user(&session).await?.ok_or_else(|| unauthorized("You have not signed in yet."))?;
+    Ok(session)
 }
 
 pub async fn sign_out(State(app): State<App>, headers: HeaderMap, body: Body) -> Result<Response> {
@@ -157,7 +167,7 @@ pub fn is_signed(app: &App, headers: &HeaderMap, entries: &Entries) -> bool {
     pair.is_some_and(|(cookie, sent)| secrets::are_equal(sent, &csrf_token(app, &cookie)))
 }
 
-fn form(
+pub(super) fn form(
     app: &App,
     headers: &HeaderMap,
     next: &str,
@@ -168,7 +178,10 @@ fn form(
     let status = error.as_ref().map_or(StatusCode::OK, Error::status);
     let error = error.map(|error| error.to_string());
     carried.retain(|name, _| !["csrf_token", "next", "token"].contains(&name.as_str()));
-    let page = SignInPage { csrf_token: csrf_token(app, &cookie), next: next.to_owned(), error, carried };
+    let then = if carried.is_empty() { next } else { "" };
+    let sign_on = app.sign_on.as_ref().map(|_| Address::new("/sign-on", "").with("next", then).to_string());
+    let page =
+        SignInPage { csrf_token: csrf_token(app, &cookie), next: next.to_owned(), error, carried, sign_on };
     Ok(with_cookie(app, &cookie, render(status, &page)?))
 }
 
@@ -201,7 +214,7 @@ pub fn session_cookie(headers: &HeaderMap) -> Option<String> {
     cookie(headers).filter(|cookie| !cookie.starts_with("none_"))
 }
 
-fn with_cookie(app: &App, value: &str, response: impl IntoResponse) -> Response {
+pub(super) fn with_cookie(app: &App, value: &str, response: impl IntoResponse) -> Response {
     // Lax, not Strict, so that a link from a chat or an alert opens signed in.
     let cookie = Cookie::build((COOKIE, value)).path("/").http_only(true).same_site(SameSite::Lax);
     ([(header::SET_COOKIE, cookie.secure(app.url.starts_with("https:")).to_string())], response)

@@ -1,14 +1,15 @@
 //! The pages of tokens.
 
 use axum::{Router, http::StatusCode, response::Response, routing::get};
-use slackwater_model::{Duration, TokenId};
+use slackwater_model::{Duration, TokenId, limits};
+use slackwater_store::Listing;
 use slackwater_web::{Dialog, Frame, TokensPage};
 
 use super::{action, go_to, show, visit::Visit};
 use crate::{app::App, auth::Permission, error::Result, http::extract::Path, secrets, use_cases::Mode};
 
 /// Long enough for a second click or a reload, and not for whoever has the browser next.
-const SECRET_SHOWN_FOR: Duration = Duration::from_mins(2);
+pub(super) const SECRET_SHOWN_FOR: Duration = Duration::from_mins(2);
 /// The entry that has the warnings that were shown.
 const WARNED: &str = "warned";
 
@@ -25,11 +26,14 @@ fn secret_of(visit: &Visit, post: &str) -> String {
 }
 
 async fn tokens(visit: Visit) -> Result<Response> {
-    let tokens = visit.app.tokens(&visit.user, visit.listing()?).await?;
+    let tokens = visit
+        .app
+        .tokens(&visit.user, visit.parameter::<String>("name")?.as_deref(), visit.listing()?)
+        .await?;
     let mut created = visit.parameter::<String>("created")?.map(|post| secret_of(&visit, &post));
     if let Some(secret) = &created {
         let token = visit.app.store.token(&secrets::hash(secret)).await?;
-        created.take_if(|_| token.is_none_or(|token| visit.frame.now > token.created_at + SECRET_SHOWN_FOR));
+        created.take_if(|_| token.is_none_or(|(token, now)| now > token.created_at + SECRET_SHOWN_FOR));
     }
     let here = visit.frame.here.without("created");
     show(&TokensPage { frame: Frame { here, ..visit.frame }, tokens, created })
@@ -61,9 +65,16 @@ async fn create(visit: Visit) -> Result<Response> {
 async fn revoke(Path(id): Path<TokenId>, visit: Visit) -> Result<Response> {
     let Visit { app, user, frame, .. } = &visit;
     let (token, forecast) = app.forecast_revocation(user, id, Mode::DryRun).await?.into_parts();
-    let revoke = async |_| {
+    let named = app.tokens(user, Some(&token.name), Listing::first(limits::PAGE)).await?.items;
+    let namesakes = named.len().saturating_sub(1);
+    let revoke = async |body: serde_json::Value| {
         app.forecast_revocation(user, id, visit.consent()).await?;
-        app.revoke_token(user, id).await
+        match body["all"] == true {
+            true => app.revoke_tokens_named(user, &token.name).await.map(drop),
+            false => app.revoke_token(user, id).await,
+        }
     };
-    visit.confirm(Dialog::revoke_token(frame, &token, &forecast, user.token == Some(id)), revoke).await
+    visit
+        .confirm(Dialog::revoke_token(frame, &token, &forecast, user.token == Some(id), namesakes), revoke)
+        .await
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 use futures_util::stream;
-use slackwater_client::fetch::{Fetcher, PartitionRead, Unmoved};
+use slackwater_client::fetch::{Fetcher, Holder, PartitionRead, Unmoved};
 use slackwater_model::{Source, limits};
 use slackwater_planner::{ObjectWrite, WriteFault};
 use tokio_util::sync::CancellationToken;
@@ -27,7 +27,7 @@ pub(super) async fn transfer(
         VecDeque::from_iter(copies.into_iter().map(|copy| dispatch.0.launchers.signer.source(copy)));
 
     if can_upload && bucket.can_presign_write(object.bytes) {
-        let holder = (data_url.as_str(), sources[0].key.as_str());
+        let holder = Holder::of(&sources[0], &data_url);
         let send = |upload| async move {
             let sent = given_up.run_until_cancelled(fetcher.order_upload(holder, &upload)).await;
             sent.unwrap_or_else(|| Err(GIVEN_UP.to_owned()))

@@ -297,6 +297,8 @@ impl Writer {
             self.data_checks.catch_up(ledger);
             self.objects.catch_up(ledger);
         }
+        shared.metrics.note_usage(name, &changes.usage);
+        shared.traces.note_changes(changes, ledger.now());
         if changes.needs_round {
             if self.dispatch.is_shared() {
                 shared.outbox.post(self.group, revision.number);

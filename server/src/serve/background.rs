@@ -24,6 +24,8 @@ use crate::{
     relay::Relay,
     replicas::CheckIn,
     secrets::Signer,
+    traces::Traces,
+    webhooks::Deliver,
 };
 
 const LONGEST_SWEEP_PAUSE: Duration = Duration::from_secs(30);
@@ -75,6 +77,7 @@ pub(super) async fn start(
         server,
         launchers.clone(),
         stores,
+        Traces::start(store, background)?,
         closing.clone(),
         background.clone(),
     );
@@ -105,7 +108,12 @@ pub(super) async fn start(
     background.repeat(CheckWatches(launchers.cluster.clone()));
     let every = options.heartbeat_timeout.min(LONGEST_SWEEP_PAUSE).to_std().min(list_every);
     background.repeat(Sweep { store: store.clone(), launchers, every, has_failed_to_stop: false.into() });
-    background.repeat(Prune { store: store.clone(), history: options.history });
+    background.repeat(Prune {
+        store: store.clone(),
+        history: options.history,
+        usage_history: options.usage_history,
+    });
+    background.repeat(Deliver::new(store.clone(), signer.clone(), dispatch.clone()));
     Ok((dispatch, relay))
 }
 

@@ -38,7 +38,7 @@ pub(super) fn finish(data_dir: &DataDir) -> anyhow::Result<()> {
 /// the database is new, a fresh one takes its place: whoever can read the directory is the admin.
 pub(super) async fn admin_token(app: &App, data_dir: &DataDir) -> anyhow::Result<String> {
     if let Some(token) = data_dir.admin_token()
-        && app.user_by_hash(secrets::hash(&token)).await?.is_some()
+        && app.user_by_hash(secrets::hash(&token)).await?.is_ok()
     {
         return Ok(token);
     }

@@ -6,7 +6,7 @@ use anyhow::ensure;
 use clap::builder::PossibleValuesParser;
 use slackwater_model::{Duration, LauncherSpec};
 
-use crate::{object_stores::StoreFlag, postgres, prune::SHORTEST_HISTORY};
+use crate::{object_stores::StoreFlag, postgres, prune::SHORTEST_HISTORY, sign_on};
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7420";
 const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -15,6 +15,7 @@ const SHORTEST_HEARTBEAT_TIMEOUT: Duration = Duration::from_millis(300);
 const LIST_EVERY: Duration = Duration::from_secs(30);
 const SHORTEST_LIST_EVERY: Duration = Duration::from_millis(100);
 const HISTORY: Duration = Duration::from_mins(7 * 24 * 60);
+const USAGE_HISTORY: Duration = Duration::from_mins(1100 * 24 * 60);
 /// Groups write in parallel, each over one connection; more than this only adds contention.
 const DATABASE_CONNECTIONS: u32 = 20;
 
@@ -66,6 +67,9 @@ pub struct Options {
     /// How long to keep jobs, attempts, executors and events that have ended
     #[arg(long, env = "SLACKWATER_HISTORY", default_value_t = HISTORY, value_name = "DURATION")]
     pub history: Duration,
+    /// How long to keep the usage of each hour
+    #[arg(long, env = "SLACKWATER_USAGE_HISTORY", default_value_t = USAGE_HISTORY, value_name = "DURATION")]
+    pub usage_history: Duration,
     /// The admin token, in place of the one in the data directory. Prefer the variable: flags show in `ps`
     #[arg(long, env = "SLACKWATER_ADMIN_TOKEN", hide_env_values = true, value_name = "TOKEN")]
     pub admin_token: Option<String>,
@@ -74,6 +78,8 @@ pub struct Options {
     pub temporary: bool,
     #[command(flatten)]
     pub postgres: postgres::Options,
+    #[command(flatten)]
+    pub sign_on: sign_on::Options,
 }
 
 impl Default for Options {
@@ -94,6 +100,8 @@ impl Default for Options {
             heartbeat_timeout: HEARTBEAT_TIMEOUT,
             list_every: LIST_EVERY,
             history: HISTORY,
+            usage_history: USAGE_HISTORY,
+            sign_on: sign_on::Options::default(),
             admin_token: None,
             temporary: false,
             postgres: postgres::Options::default(),

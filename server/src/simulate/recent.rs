@@ -9,8 +9,12 @@ use slackwater_planner::simulation::Arrival;
 const STAGES_AT_ONCE: usize = 8;
 const SAMPLED_PARTS: u32 = 20;
 
-/// Each stage arrives when it was ready, with those of its tasks that ran to an end. Time starts with the first.
-pub(super) async fn jobs(client: &Client, group: &str, range: Duration) -> anyhow::Result<Vec<Arrival>> {
+/// Each stage arrives when it was ready, with those of its tasks that ran to an end. Time starts with the first, whose time is returned too.
+pub(super) async fn jobs(
+    client: &Client,
+    group: &str,
+    range: Duration,
+) -> anyhow::Result<(Time, Vec<Arrival>)> {
     let (since, mut jobs, mut cursor) = (now() - range, Vec::new(), None::<String>);
     loop {
         let page =
@@ -32,7 +36,7 @@ pub(super) async fn jobs(client: &Client, group: &str, range: Duration) -> anyho
             "Group {group} has finished no task of a job of the last {range}. Try a longer --range."
         ))
     })?;
-    Ok(runs.into_iter().map(|(at, arrival)| Arrival { at: at.since(start), ..arrival }).collect())
+    Ok((start, runs.into_iter().map(|(at, arrival)| Arrival { at: at.since(start), ..arrival }).collect()))
 }
 
 /// The tasks of a stage that ran to an end. Of a large one, some from all over it stand for the rest.

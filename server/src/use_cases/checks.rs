@@ -37,10 +37,36 @@ impl App {
     pub async fn checks(&self, user: &User) -> Result<Checks> {
         user.require(Permission::Operate)?;
         let mut items = self.check_database().await?;
-        let (groups, stores, executors) =
-            tokio::join!(self.check_groups(), self.check_stores(), self.check_executors());
-        items.extend(groups?.into_iter().chain(stores).chain(executors?));
+        let (groups, stores, executors, sign_on) = tokio::join!(
+            self.check_groups(),
+            self.check_stores(),
+            self.check_executors(),
+            self.check_sign_on()
+        );
+        items.extend(groups?.into_iter().chain(stores).chain(executors?).chain(sign_on));
+        for webhook in self.store.webhooks(None, &Listing::first(limits::PAGE)).await?.items {
+            let (verdict, detail) = match (webhook.error, webhook.failed) {
+                (Some(error), _) => (Verdict::Warning, format!("the latest try failed: {error}")),
+                (None, 0) => (Verdict::Ok, "no delivery is failing".to_owned()),
+                (None, failed) => {
+                    (Verdict::Warning, format!("it has given up on {}", count(failed, "event")))
+                }
+            };
+            items.push(check(format!("webhook {}", webhook.name), verdict, detail));
+        }
         Ok(Checks { items, at: Time::by_own_clock() })
+    }
+
+    async fn check_sign_on(&self) -> Option<Check> {
+        let sign_on = self.sign_on.as_ref()?;
+        Some(
+            match in_time(async { sign_on.discover().await.map(drop).map_err(|problem| problem.detail) })
+                .await
+            {
+                Ok(()) => check("sign-on", Verdict::Ok, "the provider answers with its keys"),
+                Err(why) => check("sign-on", Verdict::Failed, why),
+            },
+        )
     }
 
     async fn check_database(&self) -> Result<Vec<Check>> {

@@ -44,6 +44,7 @@ impl App {
             _ => (job.priority, job.max_running),
         };
         (head.name, head.max_running, head.result_ttl) = (job.name, max_running, terms.result_ttl);
+        head.labels = Some(job.labels).filter(|labels| !labels.is_empty());
         head.priority = Some(priority).filter(|priority| *priority != 0);
         head.on_failure = Some(job.on_failure).filter(|choice| *choice != OnFailure::Stop);
         let piece = |text: String| stream::iter([Ok(text)]).boxed();

@@ -31,7 +31,13 @@ impl App {
     }
 
     /// With an `idempotency_key`, the job must have been read with its fingerprints.
-    pub async fn submit(&self, user: &User, job: PackedJob, idempotency_key: Option<String>) -> Result<Job> {
+    pub async fn submit(
+        &self,
+        user: &User,
+        job: PackedJob,
+        idempotency_key: Option<String>,
+        traceparent: Option<String>,
+    ) -> Result<Job> {
         user.require(Permission::Use)?;
         if idempotency_key.as_ref().is_some_and(|key| key.is_empty() || key.len() > limits::LABEL_BYTES) {
             return Err(Problem::invalid_field(
@@ -40,7 +46,8 @@ impl App {
             )
             .into());
         }
-        let submission = Submission { id: JobId(Uuid::now_v7()), job, idempotency_key };
+        let trace = self.dispatch.traces().for_new_job(traceparent);
+        let submission = Submission { id: JobId(Uuid::now_v7()), job, idempotency_key, trace };
         let name = submission.job.spec.group();
         user.require_group(name)?;
         let no_group =
@@ -90,7 +97,9 @@ impl App {
 
     pub async fn jobs(&self, user: &User, filter: &JobFilter, listing: Listing<JobId>) -> Result<Page<Job>> {
         let listing = visible(user, listing)?;
-        for (field, text) in [("name", &filter.name), ("known_as", &filter.known_as)] {
+        for (field, text) in
+            [("name", &filter.name), ("known_as", &filter.known_as), ("owner", &filter.owner)]
+        {
             if text.as_ref().is_some_and(|text| text.len() > limits::LABEL_BYTES) {
                 return Err(Problem::invalid_field(
                     field,

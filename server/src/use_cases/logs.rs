@@ -2,6 +2,7 @@
 
 use std::time::Duration as StdDuration;
 
+use slackwater_client::fetch::Holder;
 use slackwater_model::{AttemptId, Duration, Log, limits};
 use slackwater_store::AttemptDetails;
 use tokio::time::{Instant, sleep_until};
@@ -52,7 +53,11 @@ impl App {
                 (self.signer.data_key(attempt.executor), left.is_zero() || self.closing.is_cancelled());
             // A cancelled attempt is closed before its command has ended, and so may still be writing.
             let live = match self.store.log_server(attempt.executor).await? {
-                Some(data_url) => self.fetcher.live_log((&data_url, &key), id, offset, left).await,
+                Some((url, fingerprint)) => {
+                    self.fetcher
+                        .live_log(Holder { url: &url, key: &key, fingerprint }, id, offset, left)
+                        .await
+                }
                 None => None,
             };
             match live {

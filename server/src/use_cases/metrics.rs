@@ -48,10 +48,23 @@ impl Gauges {
         );
         let backlogs = pools().map(|(labels, pool)| (labels, pool.backlog as f64));
         self.add("pool_backlog_tasks", "Ready tasks that are to run in a pool", backlogs);
-        let maxima = groups.iter().filter_map(|group| {
-            Some((of_group(&group.name), group.effective.dynamic_allocation.max_parallelism?.into()))
+        let scheduled: HashMap<_, _> =
+            statuses.iter().filter_map(|(name, it)| Some((name, it.scheduled?))).collect();
+        let limits = groups.iter().filter_map(|group| {
+            let (policy, now) = (group.effective.dynamic_allocation, scheduled.get(&group.name));
+            let usual = [policy.min_parallelism, policy.max_parallelism?];
+            Some((of_group(&group.name), now.map_or(usual, |it| [it.min_parallelism, it.max_parallelism])))
         });
-        self.add("max_slots", "The max_parallelism of a group that has one", maxima);
+        self.add(
+            "min_slots",
+            "The min_parallelism that holds now",
+            limits.clone().map(|(labels, [min, _])| (labels, min.into())),
+        );
+        self.add(
+            "max_slots",
+            "The max_parallelism that holds now",
+            limits.map(|(labels, [_, max])| (labels, max.into())),
+        );
 
         let waiting = statuses.iter().flat_map(|(name, status)| {
             WaitReason::ALL.iter().map(|reason| {
@@ -131,6 +144,15 @@ impl App {
             })
         });
         gauges.add("datasets", "Datasets that are not released, by state", datasets);
+        let plain = self.store.unencrypted_executors().await?.into_iter();
+        let plain = plain.map(|(group, count)| (of_group(&group), count as f64));
+        gauges.add("unencrypted_executors", "Executors whose partitions travel without TLS", plain);
+        let webhooks = self.store.webhooks(None, &Listing::first(limits::PAGE)).await?.items;
+        let deliveries = webhooks.iter().flat_map(|webhook| {
+            let labels = |state: &str| vec![("webhook", webhook.name.clone()), ("state", state.to_owned())];
+            [(labels("pending"), webhook.pending as f64), (labels("failed"), webhook.failed as f64)]
+        });
+        gauges.add("webhook_deliveries", "Events that a webhook has not delivered", deliveries);
         gauges.add_pools(self.store.pool_use());
         let failing =
             self.background.failing().into_iter().map(|name| (vec![("loop", name.to_owned())], 1.0));

@@ -149,7 +149,9 @@ impl App {
         }
         let source = |copies: &[Source]| {
             let others = copies[1..].iter().take(OTHER_HOLDERS).cloned();
-            let other_holders = others.map(|Source { url, key, .. }| OtherHolder { url, key }).collect();
+            let other_holders = others
+                .map(|Source { url, key, fingerprint, .. }| OtherHolder { url, key, fingerprint })
+                .collect();
             Source { other_holders, ..copies[0].clone() }
         };
         Ok(copies.into_iter().map(source).collect())

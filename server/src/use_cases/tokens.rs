@@ -1,28 +1,25 @@
-//! Tokens, and the dashboard sessions that they open.
+//! Tokens.
 
 use std::collections::BTreeSet;
 
 use serde_json::Value;
 use slackwater_model::{
-    Document, Duration, NewToken, Page, Problem, Role, Token, TokenId, TokenSpec, limits,
+    Document, NewToken, Page, Problem, Role, Token, TokenId, TokenOrigin, TokenSpec, limits,
 };
 use slackwater_planner::{Act, EXECUTOR, KEEPER};
-use slackwater_store::{Listing, SecretHash};
+use slackwater_store::Listing;
 use uuid::Uuid;
 
 use super::{Mode, Outcome};
 use crate::{
     app::App,
-    auth::{Caller, Permission, User, forbidden},
+    auth::{Permission, User},
     error::Result,
-    secrets::{hash, random_secret},
+    secrets::hash,
 };
 
 /// The actor of what a first start sets up.
 pub const SERVER: &str = "server";
-const SESSION_TTL: Duration = Duration::from_mins(12 * 60);
-/// A link ends up in a terminal's scrollback, so it is not good for long.
-const LINK_TTL: Duration = Duration::from_mins(60);
 
 impl App {
     pub async fn create_token(&self, user: &User, body: Value, secret: String) -> Result<NewToken> {
@@ -62,13 +59,18 @@ impl App {
         token: String,
         actor: &str,
     ) -> Result<NewToken> {
-        self.store.insert_token(id, &hash(&token), spec, actor).await?;
+        self.store.insert_token((id, &hash(&token)), spec, TokenOrigin::Created, actor).await?;
         Ok(NewToken { id, token, warnings: Vec::new() })
     }
 
-    pub async fn tokens(&self, user: &User, listing: Listing<TokenId>) -> Result<Page<Token>> {
+    pub async fn tokens(
+        &self,
+        user: &User,
+        name: Option<&str>,
+        listing: Listing<TokenId>,
+    ) -> Result<Page<Token>> {
         user.require(Permission::Administer)?;
-        Ok(self.store.tokens(&listing).await?)
+        Ok(self.store.tokens(name, &listing).await?)
     }
 
     pub async fn token(&self, user: &User, id: TokenId) -> Result<Token> {
@@ -78,12 +80,22 @@ impl App {
 
     pub async fn revoke_token(&self, user: &User, id: TokenId) -> Result<()> {
         user.require(Permission::Administer)?;
-        let was_there = self.store.delete_token(id, &user.name).await?;
+        let was_there = self.store.delete_tokens(&[id], &user.name).await? > 0;
         self.dispatch.stop_executors_of_revoked_tokens(&user.name).await?;
         if was_there { Ok(()) } else { Err(Problem::not_found("token", id).into()) }
     }
 
-    /// The dry run of that. It is refused if it comes to more than `mode` has agreed to.
+    /// All of that name, such as the sessions and logins of a person who has left.
+    pub async fn revoke_tokens_named(&self, user: &User, name: &str) -> Result<Page<Token>> {
+        let tokens = self.tokens(user, Some(name), Listing::first(u32::MAX)).await?;
+        self.store
+            .delete_tokens(&Vec::from_iter(tokens.items.iter().map(|token| token.id)), &user.name)
+            .await?;
+        self.dispatch.stop_executors_of_revoked_tokens(&user.name).await?;
+        if tokens.items.is_empty() { Err(Problem::not_found("token", name).into()) } else { Ok(tokens) }
+    }
+
+    /// The dry run of revoking one. It is refused if it comes to more than `mode` has agreed to.
     pub async fn forecast_revocation(&self, user: &User, id: TokenId, mode: Mode) -> Result<Outcome<Token>> {
         let (item, act, mut forecasts) = (self.token(user, id).await?, Act::RevokeToken(id), Vec::new());
         for group in self.store.groups_using_token(id).await? {
@@ -100,47 +112,5 @@ impl App {
             );
         }
         Ok(Outcome { item, forecast: mode.check(|| Ok(forecast))? })
-    }
-
-    /// Returns the new session's secret.
-    pub async fn sign_in(&self, token: &str) -> Result<String> {
-        match self.authenticate(token).await? {
-            Caller::User(user) if user.may(Permission::See) => {
-                self.open_session(&user.token_hash, false).await
-            }
-            _ => Err(forbidden("A token for executors cannot sign in.").into()),
-        }
-    }
-
-    /// The code of a link that signs in once as the holder of `token`.
-    pub async fn sign_in_code(&self, token: &str) -> Result<String> {
-        self.open_session(&hash(token), true).await
-    }
-
-    pub async fn sign_in_with_code(&self, code: &str) -> Result<Option<String>> {
-        match self.store.take_session(&hash(code), true).await? {
-            Some(token_hash) => self.open_session(&token_hash, false).await.map(Some),
-            None => Ok(None),
-        }
-    }
-
-    /// The token is looked up afresh, so that revoking it ends its sessions.
-    pub async fn session_user(&self, session: &str) -> Result<Option<User>> {
-        match self.store.session_token(&hash(session)).await? {
-            Some(token_hash) => self.user_by_hash(token_hash).await,
-            None => Ok(None),
-        }
-    }
-
-    pub async fn sign_out(&self, session: &str) -> Result<()> {
-        Ok(self.store.take_session(&hash(session), false).await.map(drop)?)
-    }
-
-    async fn open_session(&self, token_hash: &SecretHash, is_link: bool) -> Result<String> {
-        let secret = random_secret("sws");
-        self.store
-            .insert_session(&hash(&secret), token_hash, is_link, if is_link { LINK_TTL } else { SESSION_TTL })
-            .await?;
-        Ok(secret)
     }
 }

@@ -13,7 +13,7 @@ async fn a_user_of_a_cluster_gets_from_the_page_to_a_result_and_back_to_zero() {
     if !is_inside() {
         return;
     }
-    let (page, home) = (manual::page("slurm.md"), tempfile::tempdir().unwrap());
+    let (page, home) = (manual::page("guides/slurm.md"), tempfile::tempdir().unwrap());
     // In place of `pip install`. The checkout may be closed to that user.
     fs::create_dir(home.path().join("bin"))
         .and_then(|()| fs::copy(BINARY, home.path().join("bin/slackwater")))

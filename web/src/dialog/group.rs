@@ -87,6 +87,7 @@ fn sections() -> Vec<Section> {
         Section::folded("Timing", timing()),
         Section::folded("Data", data()),
         Section::folded("Resources and pools", pools()),
+        Section::folded("Schedules, owners and price", sharing()),
         Section::folded("Engine", engine()),
     ]
 }
@@ -199,6 +200,32 @@ fn pools() -> Vec<Field> {
     ]
 }
 
+fn sharing() -> Vec<Field> {
+    use Control::{Json, Number};
+    let schedules = r#"Times with another minimum or maximum, as JSON such as [{"days": ["mon-fri"], "from": "08:00", "to": "18:00", "time_zone": "Europe/Berlin", "min_parallelism": 8}]."#;
+    vec![
+        Field::new("dynamic_allocation.schedules", "Schedules", Json, schedules),
+        Field::new(
+            "owners.max_slots",
+            "Slots of one owner",
+            Number,
+            "The most that the jobs of one person or token take at a time.",
+        ),
+        Field::new(
+            "owners.max_slots_by_name",
+            "Slots of these owners",
+            Json,
+            r#"In place of that, as JSON such as {"nightly": 64}."#,
+        ),
+        Field::new(
+            "price_per_hour",
+            "Price per hour",
+            Number,
+            "Of one executor, in a currency of your choice.",
+        ),
+    ]
+}
+
 fn engine() -> Vec<Field> {
     let kinds = EngineKind::ALL.iter().map(|kind| (kind.to_string(), kind.title().to_owned()));
     let kinds = Control::Select([(String::new(), "None".to_owned())].into_iter().chain(kinds).collect());
@@ -241,6 +268,10 @@ mod tests {
             let mut everything = json!(GroupSpec::read(spec).unwrap().effective());
             (everything["resources"], everything["pools"]) =
                 (json!({ "gpu": 1 }), json!({ "a": { "launcher": launcher } }));
+            everything["dynamic_allocation"]["schedules"] =
+                json!([{ "from": "08:00", "max_parallelism": 0 }]);
+            (everything["price_per_hour"], everything["owners"]) =
+                (json!(0.35), json!({ "max_slots": 2, "max_slots_by_name": { "a.b@c": 4 } }));
             let mut form = Form { sections: sections(), ..Form::default() };
             form.show(&everything);
             assert_eq!(form.body().unwrap(), everything);

@@ -161,6 +161,12 @@ fn one_stage(groups: &[String], group: &str) -> Vec<Section> {
         Field::new("stages[0].timeout", "Timeout", Text, "How long one attempt may take, such as 10min."),
         Field::new("stages[0].max_attempts", "Attempts", Number, "How often a task may fail. Default: 3."),
         Field::new("stages[0].tolerate", "Tolerate", Number, TOLERATE),
+        Field::new(
+            "labels",
+            "Labels",
+            Variables,
+            "One name=value on each line. Usage can be summed up by them.",
+        ),
         Field::new("on_failure", "On failure", Select(on_failure), "When a task has failed for good."),
         Field::new("priority", "Priority", Number, "Higher goes first. Default: 0."),
         Field::new("max_running", "Running at most", Number, "How many of its tasks may run at a time."),

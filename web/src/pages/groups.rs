@@ -70,9 +70,9 @@ impl GroupPage {
     fn can_launch(&self) -> bool {
         let (settings, slots) = (&self.group.effective, self.status.slots);
         let policy = settings.dynamic_allocation;
+        let max = self.status.scheduled.map(|limits| limits.max_parallelism).or(policy.max_parallelism);
         let after = slots.active + slots.booting + u64::from(policy.executor_parallelism);
-        let has_room =
-            settings.launcher.can_launch() && policy.max_parallelism.is_none_or(|max| after <= max.into());
+        let has_room = settings.launcher.can_launch() && max.is_none_or(|max| after <= max.into());
         !settings.paused && (has_room || !settings.pools.is_empty())
     }
 
@@ -113,8 +113,10 @@ impl GroupPage {
             }
             _ => policy.executor_idle_timeout.to_string(),
         };
+        let subject =
+            if self.group.effective.schedules.is_empty() { "It" } else { "Outside its schedules it" };
         format!(
-            "It keeps {} to {} in executors of {}. It grows once tasks have waited for {}; an idle executor leaves after {idle}.",
+            "{subject} keeps {} to {} in executors of {}. It grows once tasks have waited for {}; an idle executor leaves after {idle}.",
             words::number(policy.min_parallelism),
             words::count(max, "slot"),
             policy.executor_parallelism,

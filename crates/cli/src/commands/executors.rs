@@ -229,6 +229,11 @@ impl Show for Executor {
             ("Has", self.resources.as_ref().map(ToString::to_string)),
             ("In use", self.used.as_ref().map(ToString::to_string)),
             ("Holds", Some(format!("{}, {}", words::count(self.partitions, "partition"), bytes(self.bytes)))),
+            (
+                "Transfers",
+                self.heartbeat_at
+                    .map(|_| if self.is_encrypted { "encrypted" } else { "not encrypted" }.to_owned()),
+            ),
             ("Went idle", self.idle_since.map(when)),
             ("Time runs out", self.ends_at.filter(|_| self.gone_reason.is_none()).map(when)),
             ("Drain forced", self.drain_deadline.map(when)),

@@ -215,15 +215,18 @@ async fn set_paused(session: &Session, name: &str, paused: bool) -> anyhow::Resu
 
 /// `a.b=1` as `{"a": {"b": 1}}`. A value that is not JSON is text, and so is that of a variable.
 fn patch(changes: &[String]) -> anyhow::Result<Value> {
-    let (mut patch, defaults) = (json!({}), json!(GroupSpec::new(LauncherSpec::External {}).effective()));
+    let (mut patch, mut defaults) = (json!({}), json!(GroupSpec::new(LauncherSpec::External {}).effective()));
+    defaults["dynamic_allocation"]["schedules"] = json!([]);
     for change in changes {
         let malformed =
             || Exit::Invalid.with(format!("write {change:?} like dynamic_allocation.max_parallelism=16"));
         let (path, text) = change.split_once('=').ok_or_else(malformed)?;
         let section =
             ["dynamic_allocation", "data"].into_iter().find(|section| defaults[section].get(path).is_some());
+        // An owner is often an address, with dots of its own.
+        let names = path.splitn(if path.starts_with("owners.") { 3 } else { usize::MAX }, '.');
         let mut place = &mut patch;
-        for name in section.into_iter().chain(path.split('.')) {
+        for name in section.into_iter().chain(names) {
             place = place.as_object_mut().ok_or_else(malformed)?.entry(name).or_insert(json!({}));
         }
         let is_text = path.contains("launcher.env.") && text != "null";
@@ -267,8 +270,15 @@ impl Row for Setting {
 fn settings(group: &Answer<Group>) -> String {
     let (mut group, mut settings) = (json!(group), Vec::new());
     // The answer lists them in their order, and `group set` takes them by name.
+    let move_schedules = |pool: &mut Value| {
+        if let Some(schedules) = pool.as_object_mut().and_then(|fields| fields.remove("schedules")) {
+            pool["dynamic_allocation"]["schedules"] = schedules;
+        }
+    };
+    move_schedules(&mut group["effective"]);
     if let Some(pools @ Value::Array(_)) = group["effective"].get_mut("pools") {
         let named = pools.as_array_mut().into_iter().flatten().filter_map(|pool| {
+            move_schedules(pool);
             Some((pool.as_object_mut()?.remove("name")?.as_str()?.to_owned(), pool.take()))
         });
         *pools = named.collect();

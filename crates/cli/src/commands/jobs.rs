@@ -43,6 +43,12 @@ pub enum Command {
         /// Only those whose name contains this, in any letter case
         #[arg(long, value_name = "TEXT")]
         name: Option<String>,
+        /// Only those with this label
+        #[arg(long, value_name = "NAME[=VALUE]")]
+        label: Option<String>,
+        /// Only those that this person or token submitted
+        #[arg(long, value_name = "NAME")]
+        owner: Option<String>,
         #[command(flatten)]
         listing: Listing,
     },
@@ -123,11 +129,10 @@ impl Command {
         let (client, api) = (&session.client, session.client.api());
         match self {
             Self::Submit(options) => options.run(session).await,
-            Self::List { group, state, name, listing } => {
+            Self::List { group, state, name, label, owner, listing } => {
                 session.note_unknown_groups(&group).await;
-                session
-                    .list(api.list_jobs().group(group.as_deref()).state(state).name(name.as_deref()), listing)
-                    .await
+                let list = api.list_jobs().group(group.as_deref()).state(state).name(name.as_deref());
+                session.list(list.label(label.as_deref()).owner(owner.as_deref()), listing).await
             }
             Self::Get { job, spec: true, .. } => print_spec(session, &job, None).await,
             Self::Get { job, watch, .. } => {

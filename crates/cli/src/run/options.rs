@@ -123,6 +123,9 @@ pub struct Options {
     #[arg(long)]
     pub(super) name: Option<String>,
 
+    #[command(flatten)]
+    pub(super) labels: crate::labels::Labels,
+
     /// Discard what the command writes to standard output
     #[arg(long)]
     pub(super) no_output: bool,
@@ -133,7 +136,7 @@ pub struct Options {
 
     /// Run what failed or is left of an earlier run, and write its whole output again. A longer list adds items. A command, -j, --timeout, --attempts, --env, --tolerate, --with and what each task needs change it for what is left
     #[arg(long, value_name = "JOB", conflicts_with_all =
-        ["group", "halt", "skip_existing", "all_env", "cwd", "name", "no_output", "ok_exit_codes"])]
+        ["group", "halt", "skip_existing", "all_env", "cwd", "name", "labels", "no_output", "ok_exit_codes"])]
     pub(super) resume: Option<JobRef>,
 
     #[command(flatten)]

@@ -24,6 +24,7 @@ use crate::{
     commands::jobs::mending::unless_empty,
     failure::{Exit, note},
     files::items::{self, Items, List},
+    labels,
     session::through_outage,
     stage_files,
 };
@@ -120,6 +121,7 @@ pub(super) async fn prepare(
     let of_command = || clean_head(&words::command_line(&options.command), limits::LABEL_BYTES);
     let name = options.name.clone().unwrap_or_else(of_command);
     spec.name = nesting::marked(client, &options.group, &name).await.or(Some(name));
+    spec.labels = options.labels.given();
     let on_failure = if options.halt { OnFailure::Stop } else { OnFailure::Continue };
     (spec.max_running, spec.on_failure, spec.result_ttl) = (options.jobs, Some(on_failure), Some(KEPT_FOR));
     Ok(Some((spec, feed)))
@@ -145,8 +147,12 @@ pub(super) async fn submit(
 ) -> anyhow::Result<WithFeed<Job>> {
     // With a key, so that an answer that is lost cannot make two jobs.
     let key = format!("{KEY_PREFIX}{}", Uuid::now_v7());
-    let submit =
-        async |spec: &JobSpec| through_outage(async || Ok(client.submit_once(spec, &key).await?), note).await;
+    let traceparent = labels::traceparent();
+    let submit = async |spec: &JobSpec| {
+        let call =
+            client.api().submit_job(spec).idempotency_key(key.as_str()).traceparent(traceparent.as_deref());
+        through_outage(async || Ok(call.clone().await?), note).await
+    };
     let is_too_old = |error: &anyhow::Error| matches!(error.downcast_ref(), Some(Error::Refused(it)) if it.errors.iter().any(|it| it.field == "stages[0].open"));
     match (submit(&spec).await, feed) {
         (Err(error), Some(feed)) if is_too_old(&error) => {

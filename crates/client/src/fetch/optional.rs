@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use reqwest::RequestBuilder;
+use reqwest::{Method, RequestBuilder};
 use serde::{Deserialize, Serialize};
 use slackwater_model::{AttemptId, Source, limits};
 
-use super::Fetcher;
+use super::{Fetcher, Holder};
 use crate::pieces::take_checked;
 
 /// Beyond any wait that is asked for.
@@ -34,21 +34,21 @@ impl Fetcher {
     /// The checked bytes of each of several partitions on the executor at `data_url`.
     pub async fn read_batch(&self, data_url: &str, sources: &[&Source]) -> Option<Vec<Bytes>> {
         let copies = Vec::from_iter(sources.iter().map(|source| source.copy()));
-        let request = self.http(data_url).ok()?.post(format!("{data_url}/partitions")).json(&copies);
-        let mut all = small_answer(request.bearer_auth(&sources.first()?.key).timeout(TIMEOUT)).await?;
+        let request = self.call(Method::POST, Holder::of(sources.first()?, data_url), "/partitions").ok()?;
+        let mut all = small_answer(request.json(&copies).timeout(TIMEOUT)).await?;
         sources.iter().map(|source| take_checked(&mut all, source.bytes, source.sha256)).collect()
     }
 
     /// Waits up to `wait` for there to be anything at `offset`.
     pub async fn live_log(
         &self,
-        (data_url, key): (&str, &str),
+        holder: Holder<'_>,
         attempt: AttemptId,
         offset: u64,
         wait: Duration,
     ) -> Option<LiveLog> {
-        let url = format!("{data_url}/logs/{attempt}?offset={offset}&wait_ms={}", wait.as_millis());
-        let request = self.http(data_url).ok()?.get(url).bearer_auth(key).timeout(wait + TIMEOUT);
+        let path = format!("/logs/{attempt}?offset={offset}&wait_ms={}", wait.as_millis());
+        let request = self.call(Method::GET, holder, &path).ok()?.timeout(wait + TIMEOUT);
         serde_json::from_slice(&small_answer(request).await?).ok()
     }
 }

@@ -3,12 +3,13 @@
 use std::ops::Range;
 
 use bytes::{Buf, BufMut, Bytes};
+use reqwest::Method;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use slackwater_model::{PartLayout, PartitionCopy, Source, check_part_name, limits};
 
 use super::{
-    FetchError, Fetcher, Locate, PartitionRead,
+    FetchError, Fetcher, Holder, Locate, PartitionRead,
     optional::{TIMEOUT, answer_within},
 };
 
@@ -149,11 +150,10 @@ impl Fetcher {
         sources: &[&Source],
     ) -> Option<Vec<(Entry, Option<Bytes>)>> {
         let entries = sources.iter().map(|source| Some((source.copy(), entry_offset(source, source.part?))));
-        let request = self.http(data_url).ok()?.post(format!("{data_url}/parts"));
+        let request = self.call(Method::POST, Holder::of(sources.first()?, data_url), "/parts").ok()?;
         let request = request.json(&PartBatch { entries: entries.collect::<Option<_>>()? });
         let most = sources.len() as u64 * (PartLayout::ENTRY_BYTES + limits::BATCHED_PART_BYTES);
-        let mut all =
-            answer_within(request.bearer_auth(&sources.first()?.key).timeout(TIMEOUT), most).await?;
+        let mut all = answer_within(request.timeout(TIMEOUT), most).await?;
         let take = |source: &&Source| {
             let entry = Entry::take(&mut all, body_bytes(source))?;
             if !entry.is_batched() {

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use reqwest::header;
+use reqwest::{Method, header};
 use serde::{Deserialize, Serialize};
 use slackwater_model::PartitionCopy;
 
-use super::{Fetcher, optional::small_answer};
+use super::{Fetcher, Holder, optional::small_answer};
 use crate::error::describe;
 
 /// A store that takes a part more slowly than this counts as frozen.
@@ -51,12 +51,8 @@ pub fn time_to_send(bytes: u64) -> Duration {
 
 impl Fetcher {
     /// Returns the `ETag` of each part. The executor sends spaces while it works, so silence still means a fault.
-    pub async fn order_upload(
-        &self,
-        (data_url, key): (&str, &str),
-        upload: &Upload,
-    ) -> Result<Vec<String>, String> {
-        let request = self.http(data_url)?.post(format!("{data_url}/uploads")).bearer_auth(key).json(upload);
+    pub async fn order_upload(&self, holder: Holder<'_>, upload: &Upload) -> Result<Vec<String>, String> {
+        let request = self.call(Method::POST, holder, "/uploads")?.json(upload);
         match small_answer(request).await.and_then(|answer| serde_json::from_slice(&answer).ok()) {
             Some(UploadOutcome::Etags(etags)) if etags.len() == upload.urls.len() => Ok(etags),
             Some(UploadOutcome::Error(error)) => Err(error),

@@ -1,6 +1,7 @@
 //! Accepting readers: only so many at a time, and none for long that makes no progress.
 //!
-//! A reader that is cut off asks again for the range that it lacks.
+//! A reader that is cut off asks again for the range that it lacks. The one port takes TLS, and plain HTTP from readers
+//! that know nothing of fingerprints.
 
 use std::{
     sync::{Arc, Mutex, PoisonError},
@@ -20,11 +21,13 @@ use hyper_util::{
     service::TowerToHyperService,
 };
 use tokio::{
+    io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
     task::JoinHandle,
-    time::{Instant, sleep},
+    time::{Instant, sleep, timeout},
 };
 use tokio_io_timeout::TimeoutWriter;
+use tokio_rustls::TlsAcceptor;
 use tokio_util::io::InspectWriter;
 
 /// For a request's headers to come, and for a reader to take any more of its answer.
@@ -37,6 +40,8 @@ const CROWDED_POLL: Duration = Duration::from_millis(5);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// Bounds a request's headers, and what is read ahead of a slow reader.
 const BUFFER_BYTES: usize = 64 << 10;
+/// The first byte of a handshake, which begins no request.
+const TLS_RECORD: u8 = 0x16;
 
 /// Until when a connection keeps its place from a caller that is waiting.
 struct Claim(Mutex<Instant>);
@@ -53,7 +58,7 @@ impl Claim {
 
 type Place = (Arc<Claim>, JoinHandle<()>);
 
-pub(crate) async fn serve(listener: TcpListener, router: Router, places: usize) {
+pub(crate) async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, router: Router, places: usize) {
     let mut taken = Vec::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -64,7 +69,8 @@ pub(crate) async fn serve(listener: TcpListener, router: Router, places: usize) 
         let claim = Arc::new(Claim(Mutex::new(Instant::now() + CROWDED_REQUEST_TIMEOUT)));
         // Connections that are kept for later leave half of the places to those that are needed now.
         let may_stay = taken.len() < places / 2;
-        taken.push((claim.clone(), tokio::spawn(converse(stream, router.clone(), claim, may_stay))));
+        taken
+            .push((claim.clone(), tokio::spawn(greet(stream, tls.clone(), router.clone(), claim, may_stay))));
     }
 }
 
@@ -84,9 +90,32 @@ async fn make_room(taken: &mut Vec<Place>, places: usize) {
     }
 }
 
-async fn converse(stream: TcpStream, router: Router, claim: Arc<Claim>, may_stay: bool) {
+async fn greet(
+    stream: TcpStream,
+    tls: Option<TlsAcceptor>,
+    router: Router,
+    claim: Arc<Claim>,
+    may_stay: bool,
+) {
     // Otherwise a small partition waits for the acknowledgement of its headers.
     drop(stream.set_nodelay(true));
+    let mut first = [0];
+    let Ok(Ok(1)) = timeout(TIMEOUT, stream.peek(&mut first)).await else { return };
+    let Some(tls) = tls.filter(|_| first == [TLS_RECORD]) else {
+        return converse(stream, router, claim, may_stay).await;
+    };
+    claim.renew();
+    if let Ok(Ok(stream)) = timeout(TIMEOUT, tls.accept(stream)).await {
+        converse(stream, router, claim, may_stay).await;
+    }
+}
+
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Send,
+    router: Router,
+    claim: Arc<Claim>,
+    may_stay: bool,
+) {
     let mut stream = TimeoutWriter::new(InspectWriter::new(stream, |_| claim.renew()));
     stream.set_timeout(Some(TIMEOUT));
     let router = TowerToHyperService::new(router);

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 use utoipa::ToSchema;
 
-use super::{AllocationPolicy, AllocationSpec, GroupSettings, GroupSpec, LauncherSpec, Slots};
+use super::{AllocationPolicy, AllocationSpec, GroupSettings, GroupSpec, LauncherSpec, Schedule, Slots};
 use crate::Resources;
 
 /// A further kind of executor in a group.
@@ -19,11 +19,13 @@ pub struct PoolSpec {
     pub resources: Option<Resources>,
     /// Pools are tried from the lowest rank, and within one from the smallest executors. 0 if left out.
     pub rank: Option<i32>,
+    /// What one of its executors costs for an hour, in a currency of your choice.
+    pub price_per_hour: Option<f64>,
 }
 
 impl PoolSpec {
     pub fn new(launcher: LauncherSpec) -> Self {
-        Self { launcher, dynamic_allocation: None, resources: None, rank: None }
+        Self { launcher, dynamic_allocation: None, resources: None, rank: None, price_per_hour: None }
     }
 
     fn policy(&self) -> AllocationPolicy {
@@ -46,6 +48,11 @@ pub struct PoolSettings {
     pub launcher: LauncherSpec,
     pub dynamic_allocation: AllocationPolicy,
     pub resources: Resources,
+    /// Those of its `dynamic_allocation`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub schedules: Vec<Schedule>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub price_per_hour: Option<f64>,
 }
 
 impl PoolSettings {
@@ -62,6 +69,8 @@ impl GroupSpec {
             launcher: pool.launcher.effective(),
             dynamic_allocation: pool.policy(),
             resources: pool.resources.clone().unwrap_or_default(),
+            schedules: pool.dynamic_allocation.as_ref().map(AllocationSpec::schedules).unwrap_or_default(),
+            price_per_hour: pool.price_per_hour,
         };
         pools.into_iter().map(settings).collect()
     }
@@ -75,6 +84,8 @@ impl GroupSettings {
             launcher: self.launcher.clone(),
             dynamic_allocation: self.dynamic_allocation,
             resources: self.resources.clone().unwrap_or_default(),
+            schedules: self.schedules.clone(),
+            price_per_hour: self.price_per_hour,
         };
         [own].into_iter().chain(self.pools.iter().cloned()).collect()
     }

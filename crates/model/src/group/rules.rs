@@ -1,6 +1,6 @@
 //! What a group's spec must meet.
 
-use super::{AllocationPolicy, GroupSpec, LaunchRequest, LauncherSpec, PoolSettings, PoolSpec};
+use super::{AllocationPolicy, GroupSpec, LaunchRequest, LauncherSpec, PoolSettings, PoolSpec, Schedule};
 use crate::{Document, Duration, Faults, Resources, StoreWhen, check_name, command, limits};
 
 const MIN_IDLE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -8,6 +8,7 @@ const MIN_IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 impl Document for GroupSpec {
     fn check(&self, faults: &mut Faults) {
         self.engine.iter().for_each(|engine| engine.check(faults));
+        self.owners.iter().for_each(|owners| owners.check(faults));
         let settings = self.effective();
         let data = settings.data;
         faults.positive("data.result_ttl", data.result_ttl.duration());
@@ -66,7 +67,7 @@ impl GroupSpec {
 }
 
 fn check_pool(
-    PoolSettings { launcher, dynamic_allocation: policy, resources, .. }: &PoolSettings,
+    PoolSettings { launcher, dynamic_allocation: policy, resources, schedules, price_per_hour, .. }: &PoolSettings,
     faults: &mut Faults,
 ) {
     if let LauncherSpec::Local { command, env } = launcher {
@@ -95,6 +96,10 @@ fn check_pool(
     if resources.get(Resources::GPU) > limits::RESOURCE_IDS as u64 {
         faults.add("resources.gpu", format!("must be at most {}", limits::RESOURCE_IDS));
     }
+    if price_per_hour.is_some_and(|price| !(0.0..=limits::PRICE_PER_HOUR).contains(&price)) {
+        faults.add("price_per_hour", format!("must be a number from 0 to {}", limits::PRICE_PER_HOUR));
+    }
+    Schedule::check_all(schedules, policy, faults);
     // These two also govern launches and drains by hand, so they must hold when not enabled.
     faults.positive(field("drain_timeout"), Some(policy.drain_timeout));
     faults.positive(field("boot_timeout"), Some(policy.boot_timeout));

@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    AllocationSpec, DataSpec, GroupSpec, LauncherSpec, OnIdle, PoolSettings, Preset, ScaleDown, ScaleUp,
+    AllocationSpec, DataSpec, GroupSpec, LauncherSpec, OnIdle, OwnerCaps, PoolSettings, Preset, ScaleDown,
+    ScaleUp, Schedule,
 };
 use crate::{Duration, EngineSpec, Lifetime, Resources, StoreName, StoreWhen};
 
@@ -23,6 +24,14 @@ pub struct GroupSettings {
     /// In the order in which they are tried, after the group's own launcher.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pools: Vec<PoolSettings>,
+    /// Those of its `dynamic_allocation`.
+    // Not in the policy, which was released as `Copy`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub schedules: Vec<Schedule>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub price_per_hour: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owners: Option<OwnerCaps>,
 }
 
 /// How a group is scaled; `AllocationSpec` describes each field.
@@ -106,11 +115,18 @@ impl GroupSpec {
             engine: self.engine.clone(),
             resources: self.resources.clone(),
             pools: self.pools_in_order(),
+            schedules: self.dynamic_allocation.as_ref().map(AllocationSpec::schedules).unwrap_or_default(),
+            price_per_hour: self.price_per_hour,
+            owners: self.owners.clone(),
         }
     }
 }
 
 impl AllocationSpec {
+    pub(super) fn schedules(&self) -> Vec<Schedule> {
+        self.schedules.clone().unwrap_or_default()
+    }
+
     pub fn effective(&self) -> AllocationPolicy {
         let preset = if self.preset == Some(Preset::Steady) { STEADY } else { RESPONSIVE };
         AllocationPolicy {
@@ -164,6 +180,7 @@ impl GroupSettings {
     pub fn changes_from(&self, old: &Self) -> Vec<String> {
         let [old, new] = [old, self].map(|settings| {
             let mut all = serde_json::json!(settings);
+            all["dynamic_allocation"]["schedules"] = all["schedules"].take();
             all["pools"] = settings.pools.iter().map(|pool| (&pool.name, serde_json::json!(pool))).collect();
             all
         });
@@ -171,8 +188,11 @@ impl GroupSettings {
             serde_json::Value::Null => "none".to_owned(),
             value => value.as_str().map_or_else(|| value.to_string(), str::to_owned),
         };
-        let mut changes = Vec::new();
-        for section in ["launcher", "dynamic_allocation", "data", "engine", "resources", "pools"] {
+        let [old_price, new_price] = [&old, &new].map(|settings| shown(&settings["price_per_hour"]));
+        let mut changes = Vec::from_iter(
+            (old_price != new_price).then(|| format!("price_per_hour from {old_price} to {new_price}")),
+        );
+        for section in ["launcher", "dynamic_allocation", "data", "engine", "resources", "pools", "owners"] {
             let [old, new] = [&old[section], &new[section]];
             let names =
                 [old, new].into_iter().filter_map(|it| it.as_object()).flat_map(|fields| fields.keys());
@@ -183,6 +203,8 @@ impl GroupSettings {
                     "command" | "env" | "pod_template" | "options" | "setup" | "start" | "stop" | "list",
                 )
                 | ("engine", "args")
+                | ("dynamic_allocation", "schedules")
+                | ("owners", "max_slots_by_name")
                 | ("pools", _) => {
                     format!("{section}.{name}")
                 }

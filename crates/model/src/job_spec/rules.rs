@@ -11,6 +11,17 @@ impl Document for JobSpec {
     fn check(&self, faults: &mut Faults) {
         faults.check("group", check_name(self.group(), limits::NAME_BYTES));
         faults.label("name", self.name.as_deref());
+        if self.labels.as_ref().is_some_and(|labels| labels.len() > limits::JOB_LABELS) {
+            faults.add("labels", format!("must have at most {} labels", limits::JOB_LABELS));
+        }
+        for (name, value) in self.labels.iter().flatten() {
+            let field = format!("labels.{}", crate::text::clean_head(name, limits::LABEL_BYTES));
+            faults.check(
+                &field,
+                check_name(name, limits::NAME_BYTES).map_err(|rule| format!("has a name that {rule}")),
+            );
+            faults.label(&field, Some(value));
+        }
         faults.positive("result_ttl", self.result_ttl.and_then(Lifetime::duration));
         if !(1..=limits::STAGES).contains(&self.stages.len()) {
             return faults.add("stages", format!("must list 1 to {} stages", limits::STAGES));

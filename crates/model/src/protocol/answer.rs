@@ -100,6 +100,10 @@ pub struct Assignment {
     #[cfg(feature = "latest")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub split: Option<Split>,
+    /// The trace context to pass to its warm worker. Any other task has it in `env`, as `TRACEPARENT`.
+    #[cfg(feature = "latest")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub traceparent: Option<String>,
 }
 
 /// A stage's `parts`, `partition_by` and `separator`.

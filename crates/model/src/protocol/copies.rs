@@ -62,6 +62,10 @@ pub struct Source {
     #[cfg(feature = "latest")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub part: Option<u32>,
+    /// With one, speak TLS to `url` whatever its scheme, and accept only the certificate that has this SHA-256.
+    #[cfg(feature = "latest")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fingerprint: Option<Checksum>,
 }
 
 /// An object in a store that has the bytes of a source, perhaps among others.
@@ -82,6 +86,9 @@ pub struct Presigned {
 pub struct OtherHolder {
     pub url: String,
     pub key: String,
+    /// As that of a source.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fingerprint: Option<Checksum>,
 }
 
 impl Source {
@@ -91,7 +98,12 @@ impl Source {
         let others = std::mem::take(&mut self.other_holders).into_iter();
         let direct = self.presigned.is_some().then(|| self.clone());
         self.presigned = None;
-        let others = others.map(|OtherHolder { url, key }| Self { url, key, ..self.clone() });
+        let others = others.map(|OtherHolder { url, key, fingerprint }| Self {
+            url,
+            key,
+            fingerprint,
+            ..self.clone()
+        });
         direct.into_iter().chain([self.clone()]).chain(others).collect()
     }
 

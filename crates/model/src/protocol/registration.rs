@@ -40,6 +40,10 @@ pub struct Registration {
     #[cfg(feature = "latest")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time_limit_ms: Option<u64>,
+    /// The SHA-256 of the certificate with which it also speaks TLS at its `data_url`.
+    #[cfg(feature = "latest")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fingerprint: Option<crate::Checksum>,
 }
 
 impl Registration {

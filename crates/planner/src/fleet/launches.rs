@@ -39,7 +39,7 @@ impl Fleet {
         }
         let slots = self.counted(group, pool).map(|executor| u64::from(executor.slots)).sum::<u64>()
             + u64::from(number) * u64::from(policy.executor_parallelism);
-        let maximum = policy.max_parallelism.unwrap_or(limits::PARALLELISM);
+        let maximum = group.policy(pool).max_parallelism.unwrap_or(limits::PARALLELISM);
         if slots > maximum.into() {
             let what =
                 if pool == 0 { format!("group {name}") } else { format!("pool {}", group.pools[pool].name) };
@@ -107,6 +107,7 @@ impl Fleet {
             launcher_note: None,
             launcher_version: group.record.launcher_version,
             data_url: None,
+            fingerprint: None,
             capabilities: BTreeSet::new(),
             copy_paused_until: None,
             disk_free_bytes: None,

@@ -45,6 +45,7 @@ impl Fleet {
         record.slots = registration.slots;
         record.resources = registration.resources.clone().unwrap_or_default().with(Resources::SLOTS, 0);
         record.data_url = registration.data_url.as_ref().map(|url| url.trim_end_matches('/').to_owned());
+        record.fingerprint = registration.fingerprint.filter(|_| record.data_url.is_some());
         record.capabilities = capabilities;
         record.health.data.take_if(|_| record.data_url.is_none());
         // Its worker may be at work before its first sync has arrived.

@@ -8,13 +8,13 @@ use std::{
 use slackwater_model::{Duration, JobId, Time};
 use slackwater_records::Queue;
 
-use super::{Job, Rank, shapes::ShapeIndex};
+use super::{Job, Owner, shapes::ShapeIndex};
 use crate::index::{Index, set_member};
 
-/// A job's place in the queue. The fields are compared in this order, and the greatest goes first.
+/// A job's place among those of its owner. The fields are compared in this order, and the greatest goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Turn {
-    priority: i32,
+    pub priority: i32,
     busy_slots: Reverse<u64>,
     /// Without this, the oldest job would win every tie and keep a lone slot to itself.
     last_started_at: Reverse<Option<Time>>,
@@ -22,15 +22,12 @@ pub struct Turn {
 }
 
 impl Turn {
-    pub(super) fn outranks(self, job: &Job) -> bool {
-        self.priority > job.record.priority
+    /// Whether it would get a slot that `job`, which has the same owner, frees.
+    pub fn takes_a_slot_of(self, job: &Job) -> bool {
+        (self.priority, self.busy_slots) > (job.priority(), Reverse(job.busy_slots()))
     }
 
-    pub(super) fn takes_a_slot_of(self, job: &Job) -> bool {
-        (self.priority, self.busy_slots) > (job.record.priority, Reverse(job.busy_slots()))
-    }
-
-    fn of(job: &Job) -> Option<Self> {
+    pub(super) fn of(job: &Job) -> Option<Self> {
         (job.runnable() > 0).then(|| Self {
             priority: job.record.priority,
             busy_slots: Reverse(job.busy_slots()),
@@ -48,15 +45,11 @@ pub(super) struct JobIndex {
     /// The sum of `queues`.
     pub queue: Queue,
     queues: BTreeMap<JobId, Queue>,
-    pub turns: Index<JobId, Turn>,
-    /// The same for the jobs that can use an executor that takes no output.
-    pub turns_without_output: Index<JobId, Turn>,
+    pub owners: BTreeMap<String, Owner>,
     pub waiting_since: Index<JobId, Time>,
     /// Of the stages that could start a task. One without a timeout counts as zero.
     pub shortest_timeout: Index<JobId, Duration>,
     pub shapes: ShapeIndex,
-    /// The best of each job.
-    pub claims: Index<JobId, Rank>,
     pub next_retry_at: Index<JobId, Time>,
     pub cancel_at: Index<JobId, Time>,
     pub given_up_on_at: Index<JobId, Time>,
@@ -76,21 +69,17 @@ impl JobIndex {
             set_member(&mut self.idempotency_keys, key, job.is_running());
         }
         set_member(&mut self.ended, id, !job.is_running());
+        self.set_owner(job);
         let job = job.is_running().then_some(job);
-        let (turn, queue) = (job.and_then(Turn::of), job.map(Job::queue));
+        let (runnable, queue) = (job.filter(|job| job.runnable() > 0), job.map(Job::queue));
         let old = match queue {
             Some(queue) => self.queues.insert(*id, queue),
             None => self.queues.remove(id),
         };
         self.queue.replace(old.unwrap_or_default(), queue.unwrap_or_default());
-        self.turns.set(id, turn);
-        let shaped = job.filter(|job| job.has_shapes());
-        self.shapes.set(*id, shaped.map(Job::shapes));
-        self.claims.set(id, shaped.filter(|_| turn.is_some()).and_then(|job| job.claims().max()));
-        let needs_disk = job.is_some_and(Job::needs_disk);
-        self.turns_without_output.set(id, turn.filter(|_| !needs_disk));
-        self.waiting_since.set(id, job.filter(|_| turn.is_some()).and_then(Job::waiting_since));
-        let ready = job.filter(|_| turn.is_some()).into_iter().flat_map(Job::ready_stages);
+        self.shapes.set(*id, job.filter(|job| job.has_shapes()).map(Job::shapes));
+        self.waiting_since.set(id, runnable.and_then(Job::waiting_since));
+        let ready = runnable.into_iter().flat_map(Job::ready_stages);
         let timeouts = ready.filter(|(_, it)| it.ready_count() > 0).map(|(_, it)| it.definition().timeout);
         self.shortest_timeout.set(id, timeouts.map(Option::unwrap_or_default).min());
         let stages = || job.into_iter().flat_map(|job| &job.stages);
@@ -110,6 +99,17 @@ impl JobIndex {
             id,
             stages().any(|stage| stage.awaiting_holders().next().is_some()),
         );
+    }
+
+    fn set_owner(&mut self, job: &Job) {
+        let owner = match self.owners.get_mut(job.owner()) {
+            Some(owner) => owner,
+            None => self.owners.entry(job.owner().to_owned()).or_default(),
+        };
+        owner.set(job);
+        if owner.is_empty() {
+            self.owners.remove(job.owner());
+        }
     }
 
     pub fn take_ended(&mut self) -> BTreeSet<JobId> {

@@ -1,7 +1,7 @@
 //! A job, and what its stages together say of it.
 
 use slackwater_model::{DatasetId, JobState, Time};
-use slackwater_records::{JobRecord, StageInput};
+use slackwater_records::{JobRecord, StageInput, Trace};
 
 use super::stage::Stage;
 
@@ -14,6 +14,18 @@ pub struct Job {
 impl Job {
     pub fn is_running(&self) -> bool {
         self.record.state == JobState::Running
+    }
+
+    pub fn owner(&self) -> &str {
+        self.record.owner()
+    }
+
+    pub fn priority(&self) -> i32 {
+        self.record.priority
+    }
+
+    pub fn trace(&self) -> Option<Trace> {
+        self.record.submitted.trace
     }
 
     pub fn stage(&self, position: u32) -> &Stage {

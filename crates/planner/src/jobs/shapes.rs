@@ -29,6 +29,10 @@ pub struct Rank {
 }
 
 impl Rank {
+    pub fn priority(self) -> i32 {
+        self.priority
+    }
+
     pub fn stage(self) -> (JobId, u32) {
         (self.job.0, self.position)
     }
@@ -47,7 +51,7 @@ impl Job {
     }
 
     /// Of its stages that have `resources` and could start a task.
-    pub(super) fn claims(&self) -> impl Iterator<Item = Rank> {
+    pub fn claims(&self) -> impl Iterator<Item = Rank> {
         let shaped = self.ready_stages().filter(|(_, stage)| !stage.definition().resources.is_empty());
         shaped.filter(|(_, stage)| stage.ready_count() > 0).map(|(position, _)| self.rank(position))
     }
@@ -84,6 +88,14 @@ pub(super) struct ShapeIndex {
 }
 
 impl ShapeIndex {
+    /// The sum, in which the rest of the `runnable` tasks have the empty shape.
+    pub fn with_plain_tasks(&self, runnable: u64) -> Shapes {
+        let (mut shapes, counted) =
+            (self.sum.clone(), self.sum.values().map(|wanted| wanted.tasks).sum::<u64>());
+        shapes.entry(Resources::new()).or_default().tasks += runnable - counted;
+        shapes
+    }
+
     pub fn set(&mut self, id: JobId, mut new: Option<Shapes>) {
         new.iter_mut().for_each(|new| new.retain(|_, wanted| *wanted != Wanted::default()));
         for (shape, wanted) in new.iter().flatten() {
@@ -114,22 +126,11 @@ impl Jobs {
     }
 
     pub fn shapes(&self) -> Shapes {
-        let ShapeIndex { by_job, sum } = &self.index.shapes;
-        let (mut shapes, counted) = (sum.clone(), sum.values().map(|wanted| wanted.tasks).sum::<u64>());
-        let plain = shapes.entry(Resources::new()).or_default();
-        plain.tasks += self.runnable() - counted;
-        plain.stages_to_come +=
-            u64::from(self.index.with_stages_to_come.iter().any(|id| !by_job.contains_key(id)));
+        let index = &self.index.shapes;
+        let mut shapes = index.with_plain_tasks(self.runnable());
+        shapes.entry(Resources::new()).or_default().stages_to_come +=
+            u64::from(self.index.with_stages_to_come.iter().any(|id| !index.by_job.contains_key(id)));
         shapes
-    }
-
-    /// Those of the `most` jobs with the best ones, the best first.
-    pub fn claims(&self, most: usize) -> Vec<Rank> {
-        let best = &self.index.claims;
-        let jobs = std::iter::successors(best.next_below(None), |above| best.next_below(Some(above)));
-        let mut claims = Vec::from_iter(jobs.take(most).flat_map(|(_, id)| self.job(*id).claims()));
-        claims.sort_by_key(|rank| Reverse(*rank));
-        claims
     }
 
     /// What each of an executor's open attempts takes.

@@ -7,7 +7,7 @@ use slackwater_model::{
     Problem, Split, StageSpec, Time, limits, text::count,
 };
 use slackwater_records::{
-    DatasetRecord, JobRecord, NewEvent, StageDefinition, StageInput, StageProgress, Submitted,
+    DatasetRecord, JobRecord, NewEvent, StageDefinition, StageInput, StageProgress, Submitted, Trace,
 };
 
 use super::{Job, Jobs, Stage};
@@ -25,6 +25,7 @@ pub struct Submission {
     pub id: JobId,
     pub job: PackedJob,
     pub idempotency_key: Option<String>,
+    pub trace: Option<Trace>,
 }
 
 impl Jobs {
@@ -35,7 +36,7 @@ impl Jobs {
         submission: &Submission,
         actor: &str,
     ) -> Result<Facts, Problem> {
-        let Submission { id, job: ref packed @ PackedJob { ref spec, .. }, ref idempotency_key } =
+        let Submission { id, job: ref packed @ PackedJob { ref spec, .. }, ref idempotency_key, trace } =
             *submission;
         // The database would refuse it too, but together with the whole transaction.
         if idempotency_key.as_ref().is_some_and(|key| self.index.idempotency_keys.contains(key)) {
@@ -92,6 +93,8 @@ impl Jobs {
                 by: Some(actor.to_owned()),
                 priority: spec.priority.unwrap_or(0),
                 max_running: spec.max_running,
+                labels: spec.labels.clone().unwrap_or_default(),
+                trace,
             },
         };
         self.add(Job { record, stages });

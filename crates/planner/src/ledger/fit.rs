@@ -9,7 +9,7 @@ use super::Ledger;
 use crate::{facts::KEEPER, jobs::Mend, view::View};
 
 impl Ledger {
-    pub(super) fn check_fit(&self, spec: &JobSpec) -> Result<(), Problem> {
+    pub(super) fn check_fit(&self, spec: &JobSpec, owner: &str) -> Result<(), Problem> {
         let mut faults = Faults::default();
         for (position, stage) in spec.stages.iter().enumerate() {
             if let Some(short) = stage.resources.as_ref().and_then(|need| self.view().why_never_fitting(need))
@@ -17,6 +17,12 @@ impl Ledger {
                 faults.add(format!("stages[{position}].resources"), short);
             }
             let need = stage.resources.clone().unwrap_or_default();
+            if let Some(cap) = self.view().cap_of(owner).filter(|cap| need.slots() > *cap) {
+                let rule = format!(
+                    "must be at most {cap}, which is all that this group lets {owner} take at a time"
+                );
+                faults.add(format!("stages[{position}].resources.slots"), rule);
+            }
             if let Some(why) = self.view().why_too_long(&need, stage.timeout) {
                 faults.add(format!("stages[{position}].timeout"), why);
             }

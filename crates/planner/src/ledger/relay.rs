@@ -48,6 +48,7 @@ impl Ledger {
 
             Fact::AttemptOpened(executor) => self.fleet.note_start(executor),
             Fact::AttemptClosed(closed) => {
+                self.count_attempt(&closed.attempt);
                 let facts = self.fleet.note_end(&closed);
                 self.changes.closed.push(*closed);
                 return facts;

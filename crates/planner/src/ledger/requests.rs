@@ -106,7 +106,7 @@ impl Ledger {
 
     pub fn submit(&mut self, submission: &Submission, actor: &str) -> Result<(), Problem> {
         self.require_jobs()?;
-        self.check_fit(&submission.job.spec)?;
+        self.check_fit(&submission.job.spec, actor)?;
         self.try_apply(|it| it.jobs.submit(&it.group, &it.catalog, submission, actor))
     }
 

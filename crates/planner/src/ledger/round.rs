@@ -56,10 +56,11 @@ impl Ledger {
         self.begin_storing(plans.iter().flat_map(|plan| &plan.to_store).copied().collect());
         self.catalog.reindex();
         self.note_levels();
+        self.meter_pools();
         let wanted = plans.iter().map(|plan| plan.look_again_at);
-        self.schedule_next_round(
-            wanted.chain([self.group.store_retry_at(), self.group.demand_expires_at()]).flatten(),
-        );
+        let own =
+            [self.group.store_retry_at(), self.group.demand_expires_at(), self.group.next_scheduled_change()];
+        self.schedule_next_round(wanted.chain(own).flatten());
     }
 
     /// Plans each pool and carries that out. The scarcest goes first, since its drains may call for a cheaper peer.
@@ -68,14 +69,16 @@ impl Ledger {
             (self.view().demand_by_pool(), self.group.now, self.group.pools.len() > 1);
         let (mut plans, mut explanation) = (Vec::new(), String::new());
         for pool in (0..self.group.pools.len()).rev() {
+            self.apply(|it| it.group.follow_schedules(pool));
             let snapshot = self.view().snapshot(pool, demands.as_ref().map(|demands| demands[pool]));
             let (backlog, is_in_use) =
                 (snapshot.backlog, snapshot.backlog > 0 || !snapshot.executors.is_empty());
-            let runnable = if snapshot.is_paused { 0 } else { self.jobs.runnable() };
+            let runnable = if snapshot.is_paused { 0 } else { self.view().backlog() };
             self.group.record.backlog = runnable + snapshot.unmet_demand;
-            let mut policy = self.group.pools[pool].dynamic_allocation;
+            let mut policy = self.group.policy(pool);
             policy.enabled &= self.group.record.deleted_at.is_none();
             let mut plan = scaling::plan(snapshot, self.group.pool_memory(pool).clone(), &policy, now);
+            plan.explanation += &self.group.explain_schedules(pool);
 
             match pool {
                 0 => explanation.insert_str(0, &plan.explanation),
@@ -143,7 +146,10 @@ impl Ledger {
         self.sample();
         self.group.record.meter.set(levels);
         self.group.record.memory.is_short_of_disk = self.view().is_all_short_of_disk();
-        self.group.record.memory.queue = self.jobs.queue();
+        self.group.record.memory.queue =
+            self.jobs.queue().with_capped(self.jobs.runnable() - self.view().backlog());
+        self.group.record.memory.capped_owners = self.view().capped_owners();
+        self.group.record.memory.served_owners.retain(|owner| self.jobs.owner(owner).is_some());
         self.group.record.waiting_since = self.jobs.waiting_since().filter(|_| levels.backlog > 0);
     }
 

@@ -1,6 +1,6 @@
 use proptest::prelude::*;
 use serde_json::{Value, json};
-use slackwater_model::{Document, Duration, GroupSpec};
+use slackwater_model::{Document, Duration, GroupSpec, Time};
 
 use crate::simulation::{Arrival, Outcome, Results, simulate};
 
@@ -17,7 +17,7 @@ fn run(workload: &[Arrival], mut allocation: Value) -> Outcome {
     allocation["enabled"] = json!(true);
     let spec = GroupSpec::read(json!({ "launcher": { "kind": "local" }, "dynamic_allocation": allocation }))
         .unwrap();
-    simulate(workload, spec, Duration::from_secs(10), None).unwrap()
+    simulate(workload, spec, Duration::from_secs(10), None, None).unwrap()
 }
 
 #[test]
@@ -46,7 +46,8 @@ fn a_fixed_pool_is_paid_for_from_the_start_and_honours_max_running() {
 fn more_unfinished_jobs_than_a_group_takes_are_refused_with_what_to_do() {
     let policy = json!({ "enabled": true, "max_parallelism": 4 });
     let spec = GroupSpec::read(json!({ "launcher": { "kind": "local" }, "dynamic_allocation": policy }));
-    let refusal = simulate(&vec![job(7, 1, 5); 50_001], spec.unwrap(), Duration::ZERO, None).unwrap_err();
+    let refusal =
+        simulate(&vec![job(7, 1, 5); 50_001], spec.unwrap(), Duration::ZERO, None, None).unwrap_err();
     assert!(refusal.detail.starts_with("7s in, 50,000 jobs are unfinished"), "{refusal}");
 }
 
@@ -76,8 +77,13 @@ fn a_store_saves_the_time_until_a_result_is_read_unless_uploading_takes_longer_t
         let allocation = json!({ "enabled": true, "max_parallelism": 2, "spare_executors": 0 });
         let spec = json!({ "launcher": { "kind": "local" }, "dynamic_allocation": allocation, "data": data });
         let results = Results { bytes, read_after: Duration::from_secs(200), speed: 50 << 20 };
-        let outcome =
-            simulate(&[job(0, 2, 5)], GroupSpec::read(spec).unwrap(), Duration::from_secs(10), Some(results));
+        let outcome = simulate(
+            &[job(0, 2, 5)],
+            GroupSpec::read(spec).unwrap(),
+            Duration::from_secs(10),
+            Some(results),
+            None,
+        );
         outcome.map(|outcome| (outcome.slot_ms / 1000, outcome.stored_bytes)).unwrap()
     };
     // Each boots for 10 s, works for 5 s and is idle for 2 s. Then one hands off for 2 s, and the other waits.
@@ -86,4 +92,41 @@ fn a_store_saves_the_time_until_a_result_is_read_unless_uploading_takes_longer_t
     assert_eq!(cost(json!({ "store": "s" }), 100 << 20), (2 * 19, 200 << 20));
     // Each would upload for half an hour, and so waits out the 100 s.
     assert_eq!(cost(json!({ "store": "s", "result_ttl": "100s" }), 100 << 30), (2 * 115, 0));
+}
+
+fn run_scheduled(workload: &[Arrival], window: Value, start: Option<&str>) -> Result<Outcome, String> {
+    let allocation =
+        json!({ "enabled": true, "max_parallelism": 4, "spare_executors": 0, "schedules": [window] });
+    let spec = GroupSpec::read(json!({ "launcher": { "kind": "local" }, "dynamic_allocation": allocation }));
+    let start = start.map(|start| Time(start.parse().unwrap()));
+    simulate(workload, spec.unwrap(), Duration::from_secs(10), None, start).map_err(|problem| problem.detail)
+}
+
+#[test]
+fn executors_are_ready_when_a_window_opens_on_both_sides_of_both_changes_of_daylight_saving() {
+    let window =
+        json!({ "from": "08:00", "to": "09:00", "time_zone": "America/New_York", "min_parallelism": 2 });
+    // Each job comes at 08:00 on the wall, and the last one at noon.
+    for (start, hours) in [("2027-03-13T00:00Z", [13, 36, 40]), ("2027-11-06T00:00Z", [12, 37, 41])] {
+        let workload = hours.map(|hour| job(hour * 3600, 2, 5));
+        let outcome = run_scheduled(&workload, window.clone(), Some(start)).unwrap();
+        assert_eq!(outcome.waits, [0, 0, 0, 0, 10_100, 10_100].map(Duration::from_millis));
+        // Twice from three minutes before the window until its end, and once for a boot, a task and two idle seconds.
+        assert_eq!((outcome.launches, outcome.slot_ms / 1000), (6, 2 * (2 * 3780 + 17)));
+    }
+}
+
+#[test]
+fn a_cap_of_zero_lets_running_tasks_finish_and_holds_the_rest_until_it_is_lifted() {
+    let mut window = json!({ "from": "01:00", "to": "02:00", "time_zone": "UTC", "max_parallelism": 0 });
+    let (workload, start) = ([job(3000, 1, 900), job(3700, 1, 5)], Some("2027-01-04T00:00Z"));
+    let outcome = run_scheduled(&workload, window.clone(), start).unwrap();
+    assert_eq!(
+        (outcome.waits, outcome.work_ms),
+        ([10_100, 3_510_000].map(Duration::from_millis).into(), 905_000)
+    );
+
+    assert!(run_scheduled(&workload, window.clone(), None).unwrap_err().contains("give --start"));
+    window["to"] = json!("01:00");
+    assert!(run_scheduled(&workload, window, start).unwrap_err().contains("is so low"));
 }

@@ -185,7 +185,7 @@ impl World {
         job["group"] = json!("g");
         let id = JobId(uuid::Uuid::from_u128(self.transactions.into()));
         let job = PackedJob::read(&job.to_string(), &mut TreeSize::of_body(), false).unwrap().unwrap();
-        let submission = Submission { id, job, idempotency_key: None };
+        let submission = Submission { id, job, idempotency_key: None, trace: None };
         self.write(|ledger, _| ledger.submit(&submission, "test")).map(|()| id)
     }
 

@@ -39,6 +39,7 @@ impl View<'_> {
         if !is_suited
             || !self.may_hold_ahead(executor, job, stage)
             || !self.jobs.keeps_its_slots(job, position)
+            || self.must_yield_slots(job)
         {
             return 0;
         }
@@ -77,8 +78,9 @@ impl View<'_> {
                 let may_stay = self.may_hold_ahead(&self.fleet[id], job, stage)
                     && self.tasks_of(id, job, position) > 0
                     && !queue.first().is_some_and(|(_, sent)| self.jobs.is_stuck(*sent));
-                let is_wanted =
-                    stage.ready_count() == 0 && !self.jobs.job(job).is_full() && queue.len() == all;
+                let may_spread =
+                    !self.jobs.job(job).is_full() && self.fits_cap(self.jobs.job(job).owner(), stage);
+                let is_wanted = stage.ready_count() == 0 && may_spread && queue.len() == all;
                 let kept = match may_stay {
                     true if is_wanted && *has_idle_slot => all / 2,
                     true => all,
@@ -104,7 +106,11 @@ impl View<'_> {
             self.is_short_of_disk(executor)
                 || (self.must_await_data_check(executor) && self.fleet.has_sound_holder())
         };
-        let must_give_way = || self.jobs.job(job).is_overfull() || self.jobs.is_outranked(job);
+        let must_give_way = || {
+            self.jobs.job(job).is_overfull()
+                || self.room_of(self.jobs.job(job).owner()) < 0
+                || self.is_outranked(job)
+        };
         !self.group.settings.paused
             && self.is_fit(executor)
             && self.has_time_for(executor, stage.definition().timeout)

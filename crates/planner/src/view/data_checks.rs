@@ -96,7 +96,14 @@ impl View<'_> {
         let partition = dataset
             .partition(key.index)
             .filter(|it| it.holders.contains(&key.executor) && it.content.bytes > 0)?;
-        let data_url = self.fleet[key.executor].data_url.clone()?;
-        Some(Location { key, total: dataset.record().total, content: partition.content, data_url })
+        let (data_url, fingerprint) =
+            (self.fleet[key.executor].data_url.clone()?, self.fleet[key.executor].fingerprint);
+        Some(Location {
+            key,
+            total: dataset.record().total,
+            content: partition.content,
+            data_url,
+            fingerprint,
+        })
     }
 }

@@ -77,7 +77,7 @@ impl<'a> View<'a> {
     }
 
     fn can_launch_a_peer(self, pool: usize, leaving: &BTreeSet<ExecutorId>) -> bool {
-        let policy = self.group.pools[pool].dynamic_allocation;
+        let policy = self.group.policy(pool);
         let staying = self.fleet.counted(self.group, pool).filter(|executor| !leaving.contains(&executor.id));
         let slots = staying.map(|executor| u64::from(executor.slots)).sum::<u64>()
             + u64::from(policy.executor_parallelism);

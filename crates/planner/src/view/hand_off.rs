@@ -123,6 +123,7 @@ impl<'a> View<'a> {
             total: if dataset.record().is_open { 0 } else { dataset.record().total },
             content: partition.content,
             data_url: holder.data_url.clone()?,
+            fingerprint: holder.fingerprint,
         })
     }
 }

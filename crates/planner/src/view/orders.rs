@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use slackwater_model::{
     AttemptId, ExecutorId, ExecutorState, PartitionCopy, Problem, SyncRequest, SyncState, limits,
 };
-use slackwater_records::{Location, StageDefinition, TaskKey};
+use slackwater_records::{Location, StageDefinition, TaskKey, Trace};
 
 use super::View;
 use crate::fleet::gone;
@@ -46,6 +46,7 @@ pub struct Start {
     pub definition: Arc<StageDefinition>,
     /// The number of tasks in its stage.
     pub total: u32,
+    pub trace: Option<Trace>,
 }
 
 impl View<'_> {
@@ -62,7 +63,7 @@ impl View<'_> {
         let order = |attempt, task, number| {
             let (definition, total) =
                 (self.jobs.definition(task, number).clone(), self.jobs.stage(task).progress().total);
-            Start { attempt, task, definition, total }
+            Start { attempt, task, definition, total, trace: self.jobs.job(task.job).trace() }
         };
         let unlisted = attempts.values().filter(|open| !listed.contains(&open.id));
         let start = unlisted.map(|open| order(open.id, open.task, open.definition));

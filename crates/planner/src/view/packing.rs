@@ -28,7 +28,7 @@ impl View<'_> {
             return None;
         }
         let (kinds, mut machines, mut shapes) =
-            (self.kinds(), self.machines(), Vec::from_iter(self.jobs.shapes()));
+            (self.kinds(), self.machines(), Vec::from_iter(self.backlog_by_shape()));
         let mut demands = vec![PoolDemand::default(); kinds.0.len()];
         for (need, _) in shapes.iter().filter(|(_, wanted)| wanted.stages_to_come > 0) {
             demands[kinds.home_of(need).unwrap_or(0)].has_stages_to_come = true;

@@ -7,12 +7,13 @@ use slackwater_records::{Capability, ExecutorRecord, FailedOn, TaskKey, Tries};
 
 use super::{
     View,
+    owners::PassedOver,
     reservations::Reservations,
     supply::{Kinds, Machines, Supply},
 };
 use crate::{
     fleet::Standing,
-    jobs::{ReadyTask, Stage, Turn},
+    jobs::{ReadyTask, Stage},
 };
 
 /// Tasks that have lost this many executors no longer share one, so that a task that kills its
@@ -39,7 +40,7 @@ pub struct Offers {
     machines: Machines,
     reservations: Reservations,
     /// A job that has started a task only moves down the queue, so those above this one need no second look.
-    passed_over: Option<(Turn, JobId)>,
+    passed_over: PassedOver,
     /// Those of them that no executor of the group can run, each with why.
     pub unfit: Vec<(JobId, String)>,
 }
@@ -102,7 +103,7 @@ impl View<'_> {
             kinds: (!self.is_uniform()).then(|| self.kinds()),
             machines: self.machines(),
             reservations: Reservations::default(),
-            passed_over: None,
+            passed_over: PassedOver::new(),
             unfit: Vec::new(),
         };
         offers.reservations =
@@ -133,8 +134,11 @@ impl View<'_> {
     pub fn next_placement(self, offers: &mut Offers) -> Option<Placement> {
         while !offers.free.is_empty() {
             let can_take_output = offers.free.keys().any(|(_, id)| self.takes_output(*id, offers));
-            let turn @ (_, job) = self.jobs.next_turn(offers.passed_over.as_ref(), can_take_output)?;
-            let placed = self.jobs.job(job).ready_stages().find_map(|(position, stage)| {
+            let turn @ (_, job) = self.next_turn(&offers.passed_over, can_take_output)?;
+            let owner = self.jobs.job(job).owner();
+            let mut stages =
+                self.jobs.job(job).ready_stages().filter(|(_, stage)| self.fits_cap(owner, stage));
+            let placed = stages.find_map(|(position, stage)| {
                 stage.ready_tasks().find_map(|ready| {
                     let task = TaskKey { job, stage: position, index: ready.index };
                     Some((task, ready, self.place(task, ready, offers)?))
@@ -146,7 +150,7 @@ impl View<'_> {
                     return Some(Placement { task, ready, executor: offer.1 });
                 }
                 None => {
-                    offers.passed_over = Some(turn);
+                    offers.passed_over.insert(owner.to_owned(), turn);
                     let error = self.why_unfit(job, offers);
                     offers.unfit.extend(error.map(|error| (job, error)));
                 }
@@ -214,11 +218,11 @@ impl View<'_> {
         let in_doubt = offers.running_in_doubt.get(&(task.job, task.stage)).copied().unwrap_or(0);
         let runs_elsewhere = stage.progress().running > in_doubt;
         let is_suspect = |tries: Tries| tries.interruptions >= SUSPECT_AFTER_INTERRUPTIONS;
-        let (need, rank) = (&stage.definition().resources, self.jobs.job(task.job).rank(task.stage));
+        let (need, claim) = (&stage.definition().resources, offers.reservations.claim_of(self, task));
         let can_take = |id| self.may_run(stage, &self.fleet[id], offers);
         let has_room = |offer @ (_, id): Offer| {
             let leaves_room = |room: &Room| {
-                offers.reservations.leave_room(rank, need, (id, &room.supply), &offers.machines)
+                offers.reservations.leave_room(claim, need, (id, &room.supply), &offers.machines)
             };
             offers.kinds.is_none() || offers.free.get(&offer).is_some_and(leaves_room)
         };

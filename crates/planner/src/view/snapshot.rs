@@ -10,7 +10,7 @@ impl<'a> View<'a> {
     /// Of one pool. Without a `demand` of its own, every task is for it.
     pub fn snapshot(self, pool: usize, demand: Option<PoolDemand>) -> Snapshot {
         let (settings, has_sound_holder) = (&self.group.settings, self.fleet.has_sound_holder());
-        let runnable = demand.map_or(self.jobs.runnable(), |demand| demand.backlog);
+        let runnable = demand.map_or_else(|| self.backlog(), |demand| demand.backlog);
         let (backlog, paused_backlog) = if settings.paused { (0, runnable) } else { (runnable, 0) };
         let own = self.in_service().filter(|executor| self.group.pool_of(executor) == pool);
         Snapshot {

@@ -169,7 +169,13 @@ impl<'a> View<'a> {
             (self.catalog[&object.dataset].record().total, source.and_then(|it| it.data_url.clone()));
         let copies = self.catalog.pieces_of(object.id).map(|(index, piece)| {
             let key = CopyKey::new(&object.dataset, index, source?.id);
-            Some(Location { key, total, content: piece.content, data_url: data_url.clone()? })
+            Some(Location {
+                key,
+                total,
+                content: piece.content,
+                data_url: data_url.clone()?,
+                fingerprint: source?.fingerprint,
+            })
         });
         let is_whole =
             |copies: &Vec<Location>| copies.iter().map(|it| it.content.bytes).sum::<u64>() == object.bytes;

@@ -247,7 +247,8 @@ impl Store {
         let has_gaps = (last - first) as usize >= indexes.len();
         let chosen = has_gaps.then(|| Vec::from_iter(indexes.iter().copied().map(i64::from)));
         let query = sqlx::query!(
-            r#"SELECT index, executor_id, copies.version, copies.bytes, sha256, copies.parts, total, data_url AS "data_url!"
+            r#"SELECT index, executor_id, copies.version, copies.bytes, sha256, copies.parts, total, data_url AS "data_url!",
+                      fingerprint
                FROM copies JOIN datasets ON datasets.id = dataset_id JOIN executors ON executors.id = executor_id
                WHERE dataset_id = $1 AND index >= $2::bigint AND index <= $3::bigint
                    AND ($4::bigint[] IS NULL OR index = ANY($4))
@@ -272,6 +273,7 @@ impl Store {
                 parts: row.parts.map(|it| it.0),
             },
             data_url: row.data_url,
+            fingerprint: row.fingerprint,
         });
         query.fetch_all(&self.pool).in_time().await
     }

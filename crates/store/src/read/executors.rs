@@ -1,6 +1,6 @@
 //! Executors.
 
-use slackwater_model::{DatasetId, Executor, ExecutorId, ExecutorState, Origin, Page, TokenId};
+use slackwater_model::{Checksum, DatasetId, Executor, ExecutorId, ExecutorState, Origin, Page, TokenId};
 use slackwater_records::{Capability, GroupId, Health};
 
 use crate::{InGroup, InTime, Listing, Result, Store};
@@ -125,6 +125,7 @@ impl Store {
                 used: row.used.map(|used| used.0),
                 ends_at: row.life.map(|life| life.ends_at),
                 pushes_output: row.data_url.is_none() && row.capabilities.contains(&Capability::Push),
+                is_encrypted: row.fingerprint.is_some(),
                 drain_deadline: row.deadline.filter(|_| row.state == ExecutorState::Draining),
                 explanation: row.explanation,
                 problem: row.problem.map(|problem| format!("It {}.", problem.trim_end_matches('.'))),
@@ -142,13 +143,25 @@ impl Store {
         query.fetch_optional(&self.pool).in_time().await
     }
 
-    /// Its `data_url`, if it is still there and serves logs.
-    pub async fn log_server(&self, id: ExecutorId) -> Result<Option<String>> {
-        let query = sqlx::query_scalar!(
-            "SELECT data_url FROM executors WHERE id = $1 AND gone_reason IS NULL AND capabilities ? 'logs'",
+    /// Its `data_url` and fingerprint, if it is still there and serves logs.
+    pub async fn log_server(&self, id: ExecutorId) -> Result<Option<(String, Option<Checksum>)>> {
+        let query = sqlx::query!(
+            r#"SELECT data_url AS "data_url!", fingerprint FROM executors
+               WHERE id = $1 AND gone_reason IS NULL AND data_url IS NOT NULL AND capabilities ? 'logs'"#,
             id.0
         );
-        Ok(query.fetch_optional(&self.pool).in_time().await?.flatten())
+        query.map(|row| (row.data_url, row.fingerprint)).fetch_optional(&self.pool).in_time().await
+    }
+
+    /// By group, how many executors serve their partitions without TLS.
+    pub async fn unencrypted_executors(&self) -> Result<Vec<(String, i64)>> {
+        let query = sqlx::query!(
+            r#"SELECT name, (
+                   SELECT count(*) FROM executors
+                   WHERE group_id = groups.id AND gone_at IS NULL AND data_url LIKE 'http:%' AND fingerprint IS NULL
+               ) AS "count!" FROM groups WHERE deleted_at IS NULL"#
+        );
+        query.map(|row| (row.name, row.count)).fetch_all(&self.pool).in_time().await
     }
 
     /// Those among these `data_url`s that serve many partitions in one answer.

@@ -128,6 +128,7 @@ impl Store {
                 launch_error: row.memory.launch_error(),
                 problem_slots: row.sums.iter().map(|sums| sums.problem_slots).sum(),
                 pending_slots: row.sums.iter().map(|sums| sums.pending_slots).sum(),
+                scheduled: row.memory.own.scheduled,
                 backlog: row.backlog.cast_unsigned(),
                 waiting_since: row.waiting_since,
                 bytes: row.sums.iter().map(|sums| sums.bytes).sum(),

@@ -19,6 +19,9 @@ pub struct JobFilter {
     pub name: Option<String>,
     /// The whole name, or the start or the end of the id.
     pub known_as: Option<String>,
+    /// As `name=value`, or a name alone for any value.
+    pub label: Option<String>,
+    pub owner: Option<String>,
 }
 
 /// What is stored of a job besides what the API shows.
@@ -48,6 +51,9 @@ impl Store {
                AND ($5::text IS NULL OR strpos(lower(coalesce(jobs.name, '')), lower($5)) > 0)
                AND ($6::text IS NULL OR jobs.name = $6
                     OR (length($6) >= $7 AND lower($6) IN (left(jobs.id::text, length($6)), right(jobs.id::text, length($6)))))
+               AND ($8::text IS NULL OR labels ? $8
+                    OR (split_part($8, '=', 1) || '=' || (labels ->> split_part($8, '=', 1))) = $8)
+               AND ($9::text IS NULL OR submitted_by = $9)
              ORDER BY jobs.id DESC LIMIT $4",
             filter.state as _,
             listing.groups.as_deref(),
@@ -55,7 +61,9 @@ impl Store {
             listing.fetch_limit(),
             filter.name,
             filter.known_as,
-            SHORTEST_ID_PART
+            SHORTEST_ID_PART,
+            filter.label,
+            filter.owner
         );
         let ids =
             Page::from_overfetch(ids.fetch_all(&self.pool).in_time().await?, listing.limit, JobId::to_string);
@@ -117,7 +125,8 @@ impl Store {
                       ready_at, started_at, stages.finished_at AS stage_finished_at, wait, stages.is_open,
                       stages.name AS stage_name, dataset_id, stages.total, running, succeeded, failed, skipped, is_blocked,
                       datasets.state AS "dataset_state?", is_intermediate AS "is_intermediate?",
-                      expires_at, ttl, release_reason, stages.is_partial, definition_number, submitted_by, idempotency_key
+                      expires_at, ttl, release_reason, stages.is_partial, definition_number, submitted_by, idempotency_key,
+                      labels, trace, (memory -> 'capped_owners' -> coalesce(submitted_by, ''))::integer AS owner_cap
                FROM jobs JOIN groups ON groups.id = group_id JOIN stages ON job_id = jobs.id
                LEFT JOIN datasets ON datasets.id = dataset_id
                -- If Postgres saw how few they are, it would plan each reading anew, which takes longer than the reading.
@@ -130,6 +139,7 @@ impl Store {
             let circumstances = Circumstances {
                 stages: rows.iter().map(|row| row.stage_name.clone()).collect(),
                 max_running,
+                owner_cap: job.owner_cap.map(i32::cast_unsigned),
                 group: job.group_name.clone(),
                 is_paused: job.is_paused == Some(true),
                 is_short_of_disk: job.is_short_of_disk == Some(true),
@@ -189,6 +199,8 @@ impl Store {
                 result_gone: gone.find_map(|row| row.release_reason).map(|reason| reason.to_string()),
                 submitted_by: job.submitted_by.clone(),
                 idempotency_key: job.idempotency_key.clone(),
+                labels: job.labels.0.clone(),
+                trace_id: job.trace.map(|trace| trace.id.simple().to_string()),
                 id: job.id,
                 group: job.group_name.clone(),
                 name: job.name.clone(),

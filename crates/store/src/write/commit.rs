@@ -91,6 +91,7 @@ impl Commit<'_> {
     async fn save(&self, connection: &mut PgConnection, clock: Option<ClockRange>) -> Result<Option<Time>> {
         let mut statement = Statement::new(|statement| self.update_group(statement, clock));
         tables::save(&mut statement, self.changes)?;
+        tables::usage(&mut statement, &self.group.name, &self.changes.usage);
         if self.is_for_journal {
             journal::save(&mut statement, self)?;
         }

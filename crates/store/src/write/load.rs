@@ -103,6 +103,7 @@ impl GroupTransaction {
             launcher_note: row.launcher_note,
             launcher_version: row.launcher_version,
             data_url: row.data_url,
+            fingerprint: row.fingerprint,
             launcher: row.launcher,
             capabilities: row.capabilities.0,
             copy_paused_until: row.copy_paused_until,
@@ -148,6 +149,8 @@ impl GroupTransaction {
                 by: row.submitted_by,
                 priority: row.submitted_priority,
                 max_running: row.submitted_max_running.map(i32::cast_unsigned),
+                labels: row.labels.0,
+                trace: row.trace.map(|trace| trace.0),
             },
         });
         Ok(query.fetch_all(&mut *self.transaction).await?)

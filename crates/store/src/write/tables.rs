@@ -65,6 +65,7 @@ fn executors(statement: &mut Statement, changes: &Changes) {
         .column("slots", |row| row.slots.cast_signed())
         .column("resources", |row| if_any(&row.resources))
         .column("data_url", |row| &row.data_url)
+        .column("fingerprint", |row| row.fingerprint)
         .column("capabilities", |row| Json(&row.capabilities))
         .column("heartbeat_timeout_ms", |row| row.heartbeat_timeout.as_millis().cast_signed())
         .column("inventory_wanted", |row| row.inventory_wanted)
@@ -91,6 +92,8 @@ fn jobs(statement: &mut Statement, rows: &[JobRecord]) {
         .fixed("submitted_by", |row| &row.submitted.by)
         .fixed("submitted_priority", |row| row.submitted.priority)
         .fixed("submitted_max_running", |row| row.submitted.max_running.map(u32::cast_signed))
+        .fixed("labels", |row| Json(&row.submitted.labels))
+        .fixed("trace", |row| row.submitted.trace.map(Json))
         .column("priority", |row| row.priority)
         .column("max_running", |row| row.max_running.map(u32::cast_signed))
         .fixed("on_failure", |row| row.on_failure)
@@ -353,5 +356,36 @@ fn samples(statement: &mut Statement, rows: &[Sample]) {
              bytes = greatest(stored.bytes, excluded.bytes),
              slot_ms = stored.slot_ms + excluded.slot_ms, work_ms = stored.work_ms + excluded.work_ms,
              launched = stored.launched + excluded.launched, removed = stored.removed + excluded.removed"
+    ));
+}
+
+/// A job is older than its attempts, so this statement sees its row.
+pub(super) fn usage(statement: &mut Statement, group: &str, UsageSums(sums): &UsageSums) {
+    if sums.is_empty() {
+        return;
+    }
+    let (rows, group) = (Vec::from_iter(sums), statement.bind(group));
+    let arrays = [
+        statement.bind(column(&rows, |(key, _)| key.hour)),
+        statement.bind(column(&rows, |(key, _)| &key.pool)),
+        statement.bind(column(&rows, |(key, _)| key.job)),
+        statement.bind(column(&rows, |(_, sum)| sum.worked)),
+        statement.bind(column(&rows, |(_, sum)| sum.paid)),
+        statement.bind(column(&rows, |(_, sum)| sum.cost)),
+    ];
+    statement.step(&format!(
+        "INSERT INTO usage AS stored
+         SELECT hour, group_id, pool, owner, sha256(convert_to(labels::text, 'UTF8')), labels, {group},
+                sum(worked), sum(paid), sum(cost)
+         FROM (
+             SELECT fence.group_id, given.*, coalesce(submitted_by, '') AS owner, coalesce(labels, '{{}}') AS labels
+             FROM fence, unnest({}) AS given (hour, pool, job_id, worked, paid, cost)
+             LEFT JOIN LATERAL (SELECT submitted_by, labels FROM jobs WHERE id = job_id LIMIT 1) AS job ON true
+         ) AS attributed
+         GROUP BY hour, group_id, pool, owner, labels
+         ON CONFLICT (hour, group_id, pool, owner, labels_hash) DO UPDATE SET
+             worked = stored.worked + excluded.worked, paid = stored.paid + excluded.paid,
+             cost = coalesce(stored.cost + excluded.cost, stored.cost, excluded.cost)",
+        arrays.join(", ")
     ));
 }

@@ -50,6 +50,14 @@ impl Show for Job {
             ("Needs", needs(self)),
             ("Submitted", Some(when(self.created_at))),
             ("By", self.submitted_by.clone()),
+            (
+                "Labels",
+                self.labels
+                    .iter()
+                    .map(|(name, value)| format!("{name}={value}"))
+                    .reduce(|all, next| all + ", " + &next),
+            ),
+            ("Trace", self.trace_id.clone()),
             ("Priority", Some(self.priority).filter(|it| *it != 0).map(|it| it.to_string())),
             (
                 "Definition",

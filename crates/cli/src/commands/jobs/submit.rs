@@ -6,7 +6,14 @@ use serde_json::json;
 use slackwater_model::{Job, JobSpec, LauncherSpec, PoolSettings};
 
 use super::ending::{end_of, require_whole_success};
-use crate::{answer::Answer, failure::Exit, files::JobFile, session::Session, stage_files};
+use crate::{
+    answer::Answer,
+    failure::Exit,
+    files::JobFile,
+    labels::{self, Labels},
+    session::Session,
+    stage_files,
+};
 
 pub const EXAMPLES: &str = r#"Examples:
   slackwater job submit counts.yaml --wait
@@ -28,6 +35,8 @@ pub struct Options {
     /// Give one of the file's `params` another value. Those of a list are separated by commas
     #[arg(long, value_name = "NAME=VALUE")]
     set: Vec<String>,
+    #[command(flatten)]
+    labels: Labels,
     /// Submitting the same job with the same key again returns the first one
     #[arg(long, value_name = "KEY")]
     idempotency_key: Option<String>,
@@ -58,6 +67,14 @@ impl Options {
         if let Some((fields, group)) = document.value.as_object_mut().zip(self.group.as_ref()) {
             fields.insert("group".to_owned(), json!(group));
         }
+        for (name, value) in self.labels.given().into_iter().flatten() {
+            let labels = document.value.as_object_mut().map(|job| job.entry("labels").or_insert(json!({})));
+            // Any other shape is refused by the server.
+            labels
+                .filter(|it| it.is_object() || it.is_null())
+                .into_iter()
+                .for_each(|it| it[&name] = json!(value));
+        }
         let key = self.idempotency_key.as_deref();
         if key.is_some_and(|key| key.contains(char::is_control)) {
             return Err(Exit::Invalid.with("--idempotency-key must be one line of text"));
@@ -68,7 +85,9 @@ impl Options {
             document.value["stages"][position]["files"] = json!(sent);
         }
         let submit = session.client.api().submit_job(&document.value).idempotency_key(key);
-        let submit = submit.path(own_path(session, &group).await.as_deref());
+        let submit = submit
+            .path(own_path(session, &group).await.as_deref())
+            .traceparent(labels::traceparent().as_deref());
         session.ask(submit).await.map_err(|error| document.blame(error))
     }
 }
