@@ -142,7 +142,7 @@ fn every_link_leads_to_a_file_and_a_heading() {
                     .trim()
                     .to_lowercase()
                     .replace(' ', "-")
-                    .replace(['`', ','], "");
+                    .replace(['`', ',', '?'], "");
                 line.starts_with('#') && heading == anchor
             };
             let is_there = target.exists()

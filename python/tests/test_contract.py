@@ -2,13 +2,16 @@
 
 import asyncio
 import concurrent.futures
+import hashlib
 import os
+import subprocess
 import sys
 import threading
 import time
 
 import pytest
 import slackwater
+from conftest import PROGRAM
 
 SCALE = 2
 
@@ -185,3 +188,21 @@ def test_many_calls_are_one_job_and_their_function_is_sent_once(group, capsys):
     assert sum(len(task["item"]) > 200 for task in tasks) <= 1
     assert group.list("jobs")[0]["state"] == "succeeded"
     assert "2,000 of 2,000 calls done" in capsys.readouterr().err
+
+
+def test_labels_reach_the_job_and_the_programs_trace_reaches_its_calls(group, monkeypatch):
+    context = f"00-{'ab' * 16}-{'cd' * 8}-01"
+    monkeypatch.setenv("TRACEPARENT", context)
+    with group.pool(labels={"project": "atlas"}) as pool:
+        assert pool.submit(os.getenv, "TRACEPARENT").result() == context
+    assert [job["labels"] for job in group.list("jobs")] == [{"project": "atlas"}]
+
+
+def test_a_login_of_the_command_line_is_used(group, monkeypatch, tmp_path):
+    logins = tmp_path / "slackwater/logins"
+    logins.mkdir(parents=True)
+    (logins / hashlib.sha256(group.server.url.encode()).hexdigest()).write_text(f"{group.options['token']}\n")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    assert subprocess.check_output([PROGRAM, "whoami", "--url", group.server.url]).startswith(b"Name")
+    with slackwater.Executor(url=group.server.url, group=group.name) as pool:
+        assert pool.submit(abs, -1).result() == 1

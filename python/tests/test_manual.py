@@ -32,6 +32,8 @@ def test_the_worker_of_the_protocols_page(group, tmp_path):
 
 def test_the_guide_prints_what_it_says(program):
     guide = (Path(__file__).parents[2] / "docs/guides/python.md").read_text()
-    source, output = ("".join(re.findall(f"```{kind}\n(.*?)```", guide, re.DOTALL)) for kind in ["python", "text"])
+    source, output = (
+        "".join(re.findall(f"```{kind}\n(.*?)```", guide, re.DOTALL)) for kind in ["python", "text"]
+    )
     process = program(source)
     assert (process.communicate()[0], process.returncode) == (output, 0)

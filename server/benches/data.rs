@@ -1,4 +1,4 @@
-//! How soon data is freed after its reader lets go, and what moving a large partition costs in memory.
+//! How soon data is freed after its reader lets go, and what moving a large partition costs, with TLS and without.
 //!
 //! Real executor processes and the Rust client. Memory is read from `/proc`, so it needs Linux.
 
@@ -18,8 +18,11 @@ use server::{Server, peak_megabytes};
 use slackwater_model::{DrainRequest, ExecutorId, ExecutorState, JobId, JobSpec, JobState, StageSpec};
 
 const RUNS: usize = 20;
-const LARGE_RUNS: usize = 5;
+/// The time that the kernel takes to find fresh pages varies more than TLS costs.
+const LARGE_RUNS: usize = 11;
 const LARGE_BYTES: u64 = 2 << 30;
+const ENCRYPTED: &str = "encrypted";
+const PLAIN: &str = "plain";
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
@@ -30,9 +33,11 @@ async fn main() -> anyhow::Result<()> {
 
 async fn measure(server: &Server) -> anyhow::Result<()> {
     let allocation = json!({ "enabled": true, "min_parallelism": 4, "max_parallelism": 4 });
-    let spec =
-        serde_json::from_value(json!({ "launcher": { "kind": "local" }, "dynamic_allocation": allocation }))?;
-    server.client.put_group("default", &spec).await?;
+    for (group, encryption) in [(ENCRYPTED, "on"), (PLAIN, "off")] {
+        let launcher = json!({ "kind": "local", "env": { "SLACKWATER_ENCRYPTION": encryption } });
+        let spec = serde_json::from_value(json!({ "launcher": launcher, "dynamic_allocation": allocation }))?;
+        server.client.put_group(group, &spec).await?;
+    }
     for ending in [Ending::Finished, Ending::Abandoned, Ending::Failed] {
         let mut times = Vec::new();
         for _ in 0..RUNS {
@@ -55,8 +60,8 @@ enum Ending {
     Failed,
 }
 
-async fn run(server: &Server, stages: Vec<StageSpec>) -> anyhow::Result<JobId> {
-    let job = server.client.wait(server.client.submit(&JobSpec::new("default", stages)).await?.id).await?;
+async fn run(server: &Server, group: &str, stages: Vec<StageSpec>) -> anyhow::Result<JobId> {
+    let job = server.client.wait(server.client.submit(&JobSpec::new(group, stages)).await?.id).await?;
     ensure!(job.state == JobState::Succeeded, "{job:?}");
     Ok(job.id)
 }
@@ -76,7 +81,7 @@ fn partition_files(server: &Server) -> Vec<PathBuf> {
 
 async fn time_to_free(server: &Server, ending: Ending) -> anyhow::Result<Duration> {
     // A failure releases the result by itself, so it is the first stage that shows the guard at work then.
-    let job = run(server, vec![zeros("beside", 1 << 10, 4), zeros("result", 4 << 20, 16)]).await?;
+    let job = run(server, ENCRYPTED, vec![zeros("beside", 1 << 10, 4), zeros("result", 4 << 20, 16)]).await?;
     let mut stream = server.client.result(job).await?;
     stream.try_next().await?;
     if ending == Ending::Failed {
@@ -113,15 +118,28 @@ async fn move_large_partitions(server: &Server) -> anyhow::Result<()> {
     };
     time(&format!("head -c {LARGE_BYTES} /dev/zero >large && sync large"))?;
     let mut rounds = Vec::new();
-    for _ in 0..LARGE_RUNS {
+    for round in 0..LARGE_RUNS {
         let (copied, hashed) =
             (time("cp --sparse=never --reflink=never large copy")?, time("openssl dgst -sha256 large >sum")?);
         time("rm copy")?;
-        let [written, moved, read] = move_a_large_partition(server).await?;
-        rounds.push([copied, hashed, written, moved, read]);
+        // They take turns to go first, since the second finds the pages that the first has freed.
+        let mut times = [[Duration::ZERO; 3]; 2];
+        for side in [round % 2, 1 - round % 2] {
+            times[side] = move_a_large_partition(server, [ENCRYPTED, PLAIN][side]).await?;
+        }
+        let [[written, moved, read], [_, moved_plain, read_plain]] = times;
+        rounds.push([copied, hashed, written, moved, moved_plain, read, read_plain]);
     }
-    for (position, what) in ["cp", "openssl dgst -sha256", "written", "handed off", "read"].iter().enumerate()
-    {
+    let steps = [
+        "cp",
+        "openssl dgst -sha256",
+        "written",
+        "handed off",
+        "the same without TLS",
+        "read",
+        "the same without TLS",
+    ];
+    for (position, what) in steps.iter().enumerate() {
         let mut times = Vec::from_iter(rounds.iter().map(|round| round[position]));
         times.sort_unstable();
         println!("2 GiB, {what}: median {:.2?} of {times:.2?}", times[LARGE_RUNS / 2]);
@@ -129,18 +147,18 @@ async fn move_large_partitions(server: &Server) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn move_a_large_partition(server: &Server) -> anyhow::Result<[Duration; 3]> {
+async fn move_a_large_partition(server: &Server, group: &str) -> anyhow::Result<[Duration; 3]> {
     let (file, started_at) = (server.data_dir.path().join("large"), Instant::now());
-    let job = run(server, vec![StageSpec::new("large", ["cat", &file.to_string_lossy()])]).await?;
+    let job = run(server, group, vec![StageSpec::new("large", ["cat", &file.to_string_lossy()])]).await?;
     let written_at = Instant::now();
-    let holder = large_holder(server).await?;
+    let holder = large_holder(server, group).await?;
 
     // Its peak is read until the copy is safe, so that serving the hand-off counts.
     let (pid, mut writer_peak) = (pid_of(server, holder)?, 0);
     server.client.api().drain_executor(holder, &DrainRequest::default()).await?;
     let receiver = loop {
         writer_peak = peak_megabytes(pid).unwrap_or(writer_peak);
-        match large_holder(server).await {
+        match large_holder(server, group).await {
             Ok(receiver) => break receiver,
             Err(error) if written_at.elapsed() > Duration::from_secs(120) => return Err(error),
             Err(_) => tokio::time::sleep(Duration::from_millis(20)).await,
@@ -148,6 +166,7 @@ async fn move_a_large_partition(server: &Server) -> anyhow::Result<[Duration; 3]
     };
     let moved_at = Instant::now();
     ensure!(receiver != holder, "it was not moved");
+    ensure!(server.client.api().get_executor(holder).await?.is_encrypted == (group == ENCRYPTED));
 
     let mut stream = server.client.result(job).await?;
     let bytes = (&mut stream).try_fold(0, async |bytes, chunk| Ok(bytes + chunk.len() as u64)).await?;
@@ -166,8 +185,8 @@ async fn move_a_large_partition(server: &Server) -> anyhow::Result<[Duration; 3]
     Ok(times)
 }
 
-async fn large_holder(server: &Server) -> anyhow::Result<ExecutorId> {
-    let mut executors = server.client.executors("default").await?.into_iter();
+async fn large_holder(server: &Server, group: &str) -> anyhow::Result<ExecutorId> {
+    let mut executors = server.client.executors(group).await?.into_iter();
     Ok(executors
         .find(|e| e.bytes == LARGE_BYTES && e.state == ExecutorState::Active)
         .context("nobody holds it")?

@@ -16,14 +16,20 @@ schemathesis.openapi.format("store-name", strategies.sampled_from(["local", "oth
 schemathesis.openapi.format("count-or-percentage", strategies.sampled_from(["0", "3", "2.5%", "100%"]))
 schemathesis.openapi.format("days", strategies.sampled_from(["mon", "fri-mon", "Sunday"]))
 schemathesis.openapi.format("time-of-day", strategies.sampled_from(["00:00", "8:30", "24:00"]))
-schemathesis.openapi.format("date-or-time", strategies.dates().map(str) | strategies.datetimes().map("{}Z".format))
+schemathesis.openapi.format(
+    "date-or-time", strategies.dates().map(str) | strategies.datetimes().map("{}Z".format)
+)
 schemathesis.openapi.format("sha256", strategies.binary(min_size=32, max_size=32).map(bytes.hex))
 
 
 @schemathesis.hook
 def before_call(context, case, kwargs):
     """The server connects to a data_url or a webhook that it accepts, so none may lead off this machine."""
-    if case.path.endswith("/webhooks") and isinstance(case.body, dict) and isinstance(case.body.get("url"), str):
+    if (
+        case.path.endswith("/webhooks")
+        and isinstance(case.body, dict)
+        and isinstance(case.body.get("url"), str)
+    ):
         case.body["url"] = "http://127.0.0.1:9"
     if isinstance(case.body, dict) and "://" in str(case.body.get("data_url")):
         case.body["data_url"] = "http://127.0.0.1:9"

@@ -19,6 +19,7 @@ async fn after_a_job() -> (TestApp, String) {
     let app = TestApp::with_executors(1, 1).await;
     app.patch("/groups/g", json!({ "data": { "on_idle": "hold" } })).await.expect(200);
     app.post("/tokens", json!({ "name": "t", "role": "viewer" })).await.expect(201);
+    app.post("/webhooks", json!({ "name": "w", "url": "http://127.0.0.1:9" })).await.expect(201);
     let job = app.submit_stage(json!({ "command": ["echo", "done"] })).await;
     app.ends(&job, "succeeded").await;
     (app, job.replace("/jobs/", ""))
@@ -66,6 +67,8 @@ async fn with_latest_the_rust_client_keeps_an_unknown_word_of_every_enum() {
     newer.keeps_the_words_of(client.api().list_datasets(), "/datasets").await;
     newer.keeps_the_words_of(client.api().list_executors(), "/executors").await;
     newer.keeps_the_words_of(client.api().list_tokens(), "/tokens").await;
+    newer.keeps_the_words_of(client.api().get_usage(), "/usage").await;
+    assert_eq!(client.api().list_deliveries("w").await.unwrap().items[0].state.as_str(), "newer_pending");
     newer.keeps_the_words_of(client.api().get_group("g"), "/groups/g").await;
     assert_eq!(client.api().run_checks().await.unwrap().items[1].verdict.as_str(), "newer_ok");
     add_group_with_engine(&app).await;

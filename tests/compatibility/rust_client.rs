@@ -95,6 +95,9 @@ fn a_field_that_is_left_unset_is_not_sent() {
         sends_no_more_than::<StageSpec>(json!({ "name": "s" })),
         sends_no_more_than::<SyncRequest>(json!({ "seq": 1, "wait_ms": 0 })),
         sends_no_more_than::<TokenSpec>(json!({ "name": "t", "role": "admin" })),
+        sends_no_more_than::<OwnerCaps>(json!({})),
+        sends_no_more_than::<Schedule>(json!({ "from": "08:00", "to": "18:00", "time_zone": "UTC" })),
+        sends_no_more_than::<WebhookSpec>(json!({ "name": "w", "url": "http://a" })),
     ]);
 
     let document = document::todays();

@@ -10,7 +10,7 @@ async fn crawl(browser: &mut Browser) -> BTreeMap<String, Reply> {
         let here = url::Url::parse(&format!("http://dashboard.invalid{address}")).unwrap();
         let names: BTreeSet<_> = here.query_pairs().map(|(name, _)| name.into_owned()).collect();
         let is_download = here.path().contains("/partitions/")
-            || ["/spec", "/result"].iter().any(|it| here.path().ends_with(it));
+            || ["/spec", "/result", "/csv"].iter().any(|it| here.path().ends_with(it));
         if address == "/docs/" || is_download || !kinds.insert((here.path().to_owned(), names)) {
             continue;
         }
@@ -34,8 +34,9 @@ fn actions(pages: &BTreeMap<String, Reply>) -> BTreeSet<&str> {
 /// Every address that takes a POST.
 async fn all_actions(Scene { app, executor, job, dataset, .. }: &Scene) -> Vec<String> {
     let token = format!("/tokens/{}", text(&app.list("/tokens").await[0]["id"]));
-    let all: [(&str, &[&str]); 6] = [
-        ("/new", &["group", "job", "token"]),
+    let all: [(&str, &[&str]); 7] = [
+        ("/new", &["group", "job", "token", "webhook"]),
+        ("/webhooks/w", &["delete"]),
         ("/groups/g", &["edit", "pause", "resume", "launch", "delete"]),
         (&executor.path, &["drain", "call-off", "stop"]),
         (job, &["cancel", "change", "retry", "release", "call-off", "extend"]),
@@ -56,6 +57,10 @@ async fn hostile_text_stays_text_on_every_page() {
     let scene = Scene::with_name(hostile).await;
     let launcher = json!({ "kind": "local", "command": [hostile], "env": { "A": hostile } });
     scene.app.put("/groups/h", json!({ "launcher": launcher })).await.expect(201);
+    let webhook = json!({ "name": "w", "url": format!("http://127.0.0.1:9/{hostile}") });
+    scene.app.post("/webhooks", webhook).await.expect(201);
+    let job = json!({ "labels": { "note": hostile }, "stages": [{ "name": "s", "command": ["true"] }] });
+    scene.app.as_client(hostile).await.submit(job).await;
     scene.app.post("/groups/h/launch", json!({ "count": 1 })).await.expect(202);
     until("the launch fails", async || scene.app.read("/groups/h/status").await["launch_error"].is_string())
         .await;

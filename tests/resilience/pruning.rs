@@ -18,7 +18,8 @@ async fn finish_all(executor: &mut Scripted) {
 
 /// The shortest history, which is pruned every second.
 async fn start() -> (TestApp, Scripted) {
-    let app = TestApp::start(&["--history", "10s", "--heartbeat-timeout", "1h"]).await;
+    let app =
+        TestApp::start(&["--history", "10s", "--usage-history", "1d", "--heartbeat-timeout", "1h"]).await;
     app.put("/groups/g", json!({ "launcher": { "kind": "external" }, "data": { "result_ttl": "never" } }))
         .await
         .expect(201);
@@ -66,7 +67,10 @@ async fn no_row_is_left_of_a_deleted_group_or_of_a_submit_that_was_cut_off() {
         .await;
     assert!(app.database.column(IN_USE).await.len() >= 12);
 
+    app.post("/tokens", json!({ "name": "t", "role": "viewer", "ttl": "1h" })).await.expect(201);
+    app.post("/webhooks", json!({ "name": "w", "url": "http://127.0.0.1:9" })).await.expect(201);
     app.delete("/groups/g?force=true").await.expect(204);
+    app.delete("/webhooks/w").await.expect(204);
     executor.sync(json!({})).await;
     until("the executor is gone", async || app.get(&executor.path).await.expect(200)["state"] == "gone")
         .await;

@@ -56,7 +56,8 @@ async fn a_cap_holds_an_owner_back_says_so_and_survives_a_restart() {
     ];
     assert_eq!(Scripted::register(&app, 8).await.take().await.len(), 5);
     assert_eq!(running(&app, &jobs[2]).await, 3);
-    assert_eq!(app.read(&jobs[2]).await["waiting"]["reason"], "owner_cap");
+    until("a round has found why", async || app.read(&jobs[2]).await["waiting"]["reason"] == "owner_cap")
+        .await;
     let wide = json!({ "group": "g", "stages": [{ "name": "s", "command": ["true"], "resources": { "slots": 3 } }] });
     assert!(many.post("/jobs", wide).await.expect_problem(422, "invalid_input").contains("2 slots"));
 

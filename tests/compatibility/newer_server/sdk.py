@@ -17,6 +17,8 @@ from slackwater_sdk.api.groups import get_group, get_group_status, put_group
 from slackwater_sdk.api.jobs import get_job, list_tasks
 from slackwater_sdk.api.protocol import register_executor, sync_executor
 from slackwater_sdk.api.tokens import list_tokens
+from slackwater_sdk.api.usage import get_usage
+from slackwater_sdk.api.webhooks import list_deliveries
 from slackwater_sdk.models import LocalLauncher, Problem, Registration, SyncRequest, UnknownLauncher
 from slackwater_sdk.types import Response
 
@@ -39,6 +41,8 @@ kept(list_tasks.sync_detailed(UUID(job), client=client))
 kept(list_datasets.sync_detailed(client=client))
 kept(list_executors.sync_detailed(client=client))
 kept(list_tokens.sync_detailed(client=client))
+kept(get_usage.sync_detailed(client=client))
+kept(list_deliveries.sync_detailed("w", client=client))
 kept(run_checks.sync_detailed(client=client))
 kept(get_group_status.sync_detailed("g", client=client))
 kept(get_group.sync_detailed("e", client=client))
