@@ -154,6 +154,7 @@ async fn a_token_for_another_group_sees_nothing_of_this_one() {
 async fn no_action_is_taken_without_the_sessions_own_csrf_token() {
     let scene = Scene::new().await;
     let (mut browser, mut other) = (Browser::of_admin(&scene.app).await, Browser::of_admin(&scene.app).await);
+    scene.app.post("/webhooks", json!({ "name": "w", "url": "http://127.0.0.1:9" })).await.expect(201);
     let (foreign, events) = (other.csrf_token().await, scene.app.list("/events").await);
     for address in all_actions(&scene).await {
         for entries in

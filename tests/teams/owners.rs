@@ -59,7 +59,9 @@ async fn a_cap_holds_an_owner_back_says_so_and_survives_a_restart() {
     until("a round has found why", async || app.read(&jobs[2]).await["waiting"]["reason"] == "owner_cap")
         .await;
     let wide = json!({ "group": "g", "stages": [{ "name": "s", "command": ["true"], "resources": { "slots": 3 } }] });
-    assert!(many.post("/jobs", wide).await.expect_problem(422, "invalid_input").contains("2 slots"));
+    assert!(
+        many.post("/jobs", wide).await.expect_problem(422, "invalid_input").contains("must be at most 2")
+    );
 
     app.restart().await;
     let mut second = Scripted::register(&app, 8).await;

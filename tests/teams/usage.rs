@@ -154,3 +154,26 @@ async fn a_question_that_cannot_be_meant_names_its_field() {
     let job = json!({ "group": "g", "labels": labels, "stages": [{ "name": "s", "command": ["true"] }] });
     assert_eq!(app.post("/jobs", job).await.invalid_fields(), json!(["labels"]));
 }
+
+#[tokio::test]
+async fn labels_come_from_flags_files_and_the_form_and_stay_with_a_copy() {
+    let app = TestApp::with_executors(1, 1).await;
+    app.sh("echo a | slackwater run -g g --name first --label project=a=b --label cost.centre=7 -- echo")
+        .await
+        .ok();
+    app.sh(
+        "slackwater job get first --spec > job.json && slackwater job submit job.json --label cost.centre=8",
+    )
+    .await
+    .ok();
+    let first = app.list("/jobs").await.pop().unwrap();
+    let copy = format!("/new/job?copy={}", text(&first["id"]));
+    Browser::of_admin(&app).await.fill_in(&copy, &[]).await.expect(303);
+    let labels = ["7", "8", "7"].map(|centre| json!({ "project": "a=b", "cost.centre": centre }));
+    assert_eq!(each(app.list("/jobs").await, "labels"), json!(labels));
+    assert_eq!(
+        app.cli("job list --label cost.centre=8 --json").await.json()["items"].as_array().unwrap().len(),
+        1
+    );
+    app.sh("echo a | slackwater run -g g --label project -- echo").await.fails(2, "--label");
+}

@@ -44,7 +44,6 @@ impl App {
             _ => (job.priority, job.max_running),
         };
         (head.name, head.max_running, head.result_ttl) = (job.name, max_running, terms.result_ttl);
-        head.labels = Some(job.labels).filter(|labels| !labels.is_empty());
         head.priority = Some(priority).filter(|priority| *priority != 0);
         head.on_failure = Some(job.on_failure).filter(|choice| *choice != OnFailure::Stop);
         let piece = |text: String| stream::iter([Ok(text)]).boxed();
@@ -78,7 +77,9 @@ impl App {
             pieces.push(piece("}".to_owned()));
         }
         let by = job.submitted_by.map(|name| format!(r#","submitted_by":{}"#, json!(name)));
-        pieces.push(piece(format!("]{}}}", by.unwrap_or_default())));
+        // Not in the head, where they would follow its stages.
+        let labels = (!job.labels.is_empty()).then(|| format!(r#","labels":{}"#, json!(job.labels)));
+        pieces.push(piece(format!("]{}{}}}", labels.unwrap_or_default(), by.unwrap_or_default())));
         Ok(stream::iter(pieces).flatten().boxed())
     }
 
