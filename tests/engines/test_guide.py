@@ -39,7 +39,8 @@ def test_dask(server, tmp_path):
 
 
 @pytest.mark.parametrize("section", ["Spark", "Flink"])
-def test_an_engine_with_a_master(section, server, tmp_path):
+def test_an_engine_with_a_master(section, server, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(Flink.ENVIRONMENT / "bin"), prepend=":")
     script = blocks(section, "sh")
     ports = {port: str(free_port()) for port in ["7077", "8080", "6123", "8081"]}
     script = re.sub("|".join(ports), lambda port: ports[port[0]], script)

@@ -83,11 +83,14 @@ async fn an_executors_whole_life_is_paid_by_those_who_worked_and_a_running_attem
         jobs.push(app.as_client(owner).await.submit_stage(stage).await);
     }
     let tasks = executor.take().await;
-    // In steps, since of a longer gap between rounds only an hour is paid.
-    for _ in 0..60 {
+    // In steps, since of a longer gap between rounds only an hour is paid. The last has no round at its end.
+    for _ in 0..59 {
         app.pass("50min").await;
     }
-    assert_near(rows(&app, "by=owner").await["etl"][0], 150.0);
+    app.pass_in_outage("50min").await;
+    let [worked, paid, _] = rows(&app, "by=owner").await["etl"];
+    assert_near(worked, 150.0);
+    assert_near(paid, 300.0);
 
     executor.sync(json!({ "finished": Vec::from_iter(tasks.iter().map(Scripted::success)) })).await;
     app.delete(&executor.path).await;

@@ -34,6 +34,14 @@ impl UsagePage {
         self.report.omitted + (self.report.items.len() - self.rows().len()) as u64
     }
 
+    fn step(&self) -> &'static str {
+        match self.report.step.as_millis() / 3_600_000 {
+            1 => "hour",
+            24 => "day",
+            _ => "week",
+        }
+    }
+
     fn chart(&self) -> Chart {
         Chart::of_usage(&self.report)
     }

@@ -28,25 +28,35 @@ pub struct UsageSlices {
 }
 
 impl Store {
-    /// One statement, so that no attempt is both open and counted.
+    /// One statement, so that no time counts both as still running and as recorded.
     pub async fn usage(&self, filter: &UsageFilter) -> Result<UsageSlices> {
         let query = sqlx::query!(
-            r#"WITH running AS (
+            r#"WITH clock AS MATERIALIZED (SELECT slackwater_now() AS now), running AS (
                    SELECT hour, jobs.group_id, groups.name AS group_name, coalesce(pool, 'default') AS pool,
                           coalesce(submitted_by, '') AS owner, labels,
                           sum(extract(epoch FROM least(now, hour + interval '1h') - greatest(open.started_at, hour))
                               * 1e6 * coalesce((stages.resources ->> 'slots')::integer, 1))::float8 AS worked
-                   FROM slackwater_now() AS now, open_attempts AS open
+                   FROM clock, open_attempts AS open
                    JOIN jobs ON jobs.id = open.job_id JOIN groups ON groups.id = jobs.group_id
                    JOIN stages ON (stages.job_id, position) = (open.job_id, open.stage)
                    JOIN executors ON executors.id = executor_id,
                    generate_series(greatest(date_bin('1h', open.started_at, 'epoch'), $1), now, '1h') AS hour
                    WHERE open.started_at < now AND hour < $2
                    GROUP BY 1, 2, 3, 4, 5, 6
+               ), since_last_round AS (
+                   SELECT hour, id, name, pool, micros * own_busy_slots AS worked, micros * level.slots AS paid,
+                          micros / 3.6e9 * price_per_hour AS cost
+                   FROM clock, groups, jsonb_each(memory -> 'pool_meters') AS meters (pool, reading),
+                   jsonb_to_record(reading) AS level (since timestamptz, slots integer, own_busy_slots integer, price_per_hour float8),
+                   least(now, since + $8::bigint * interval '1 ms') AS until,
+                   generate_series(greatest(date_bin('1h', since, 'epoch'), $1), until, '1h') AS hour,
+                   CAST(extract(epoch FROM least(until, hour + interval '1h') - greatest(since, hour)) * 1e6 AS float8) AS micros
+                   WHERE since < now AND hour < $2
                ), hours AS (
                    SELECT hour, group_id, group_name, pool, owner, labels, worked::float8, paid::float8, cost
                    FROM usage WHERE hour >= $1 AND hour < $2
                    UNION ALL SELECT *, 0, NULL FROM running
+                   UNION ALL SELECT hour, id, name, pool, '', '{}', worked, paid, cost FROM since_last_round
                ), shares AS MATERIALIZED (
                    -- A pool's hour is paid by those who worked in it. If nobody did, it stays where it was counted.
                    SELECT hour, group_name, owner, labels, worked,
@@ -71,7 +81,8 @@ impl Store {
             filter.by.as_str(),
             filter.label,
             limits::USAGE_ROWS as i64,
-            filter.step.as_millis().cast_signed()
+            filter.step.as_millis().cast_signed(),
+            limits::OUTAGE.as_millis().cast_signed()
         );
         let mut slices = UsageSlices::default();
         for row in query.fetch_all(&self.pool).in_time().await? {
