@@ -122,6 +122,9 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     });
     let mut results = Vec::new();
     for (name, spec) in policies {
+        if spec.owners.is_some() {
+            note(format!("{name}: its caps for owners are ignored, since a workload has no owners"));
+        }
         let outcome =
             simulate(&workload, spec, options.boot, data, options.start.map(|given| given.0).or(start));
         let outcome = outcome.map_err(|problem| Exit::Invalid.with(format!("{name}: {problem}")))?;

@@ -67,3 +67,19 @@ async fn a_group_at_rest_wakes_for_its_window_and_a_cap_of_zero_costs_no_task_an
     assert_eq!(app.result(&job).await, "0\n1\n");
     assert_eq!(app.outcomes(&job).await, json!([["succeeded"], ["succeeded"]]));
 }
+
+#[tokio::test]
+async fn a_closed_group_says_until_when_and_one_that_is_not_enabled_says_that_its_schedules_are_idle() {
+    let app = TestApp::with_group(local_group(json!({}))).await;
+    pass_until(&app, "2060-01-01 12:00").await;
+    app.cli(
+        "group set g 'schedules=[{from: 08:00, to: 18:00, time_zone: UTC, max_parallelism: 0}]' max_slots=2",
+    )
+    .await
+    .ok();
+    let said = app.cli("group status g").await.ok();
+    assert!(said.contains("it is closed") && said.contains("2060-01-01T18:00:00Z"), "{said}");
+    assert_eq!(app.read("/groups/g").await["spec"]["owners"], json!({ "max_slots": 2 }));
+    app.cli("group set g enabled=false").await.ok();
+    assert!(app.cli("group status g").await.ok().contains("Its schedules have no effect"));
+}

@@ -15,7 +15,9 @@ async fn start(variables: Vec<(&'static str, String)>) -> TestApp {
 #[tokio::test]
 async fn with_traces_off_a_callers_context_reaches_the_tasks_as_it_is_and_a_bad_one_is_ignored() {
     let (app, given) = (start(Vec::new()).await, format!("00-{TRACE}-{CALLER}-01"));
-    assert_eq!(app.sh(&format!("echo a | TRACEPARENT={given} {PRINT}")).await.ok(), given);
+    let run = app.sh(&format!("echo a | TRACEPARENT={given} {PRINT}")).await;
+    assert!(!run.stderr.contains("--env"), "{}", run.stderr);
+    assert_eq!(run.ok(), given);
     assert_eq!(app.list("/jobs").await[0]["trace_id"], TRACE);
     for bad in ["", "00-0-0-01", "ü; echo"] {
         assert_eq!(app.sh(&format!("echo a | TRACEPARENT='{bad}' {PRINT}")).await.ok(), "none");

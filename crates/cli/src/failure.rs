@@ -108,7 +108,9 @@ fn in_shell_terms(problem: &Problem) -> String {
     match (problem.code.as_str(), missing) {
         ("unauthorized", _) if detail.contains("slackwater login") => detail,
         ("unauthorized", _) => {
-            format!("{detail} Set SLACKWATER_TOKEN to one that this server knows, or give its --data-dir.")
+            format!(
+                "{detail} Set SLACKWATER_TOKEN to one that this server knows, or give its --data-dir. If you had logged in, run `slackwater login` again, or `slackwater logout`."
+            )
         }
         ("unexpected_answer", _) => format!("{detail} Is SLACKWATER_URL the address of a Slackwater server?"),
         ("job_running", _) => "The job is still running. `slackwater job wait` waits for it.".to_owned(),

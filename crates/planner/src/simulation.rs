@@ -167,10 +167,11 @@ impl Simulation<'_> {
             self.note_level(now.since(self.start));
         }
         if self.load > 0 {
-            return Err(Problem::invalid_field(
-                "dynamic_allocation.max_parallelism",
-                "is so low that the work would take millennia",
-            ));
+            let (setting, fault) = match self.ledger.next_scheduled_change() {
+                Some(_) => ("schedules", "leave too few slots for the work ever to end"),
+                None => ("max_parallelism", "is so low that the work would take millennia"),
+            };
+            return Err(Problem::invalid_field(format!("dynamic_allocation.{setting}"), fault));
         }
         self.outcome.waits.sort_unstable();
         Ok(self.outcome)

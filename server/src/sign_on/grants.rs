@@ -76,13 +76,23 @@ fn find<'a>(claims: &'a Value, name: &str) -> &'a Value {
 pub(super) fn person(claims: &Value, name_claim: &str, grants: &[Grant]) -> Result<TokenSpec, Problem> {
     let is_doubtful = name_claim == "email" && is_email_verified(claims) == Some(false);
     let name = find(claims, name_claim).as_str().filter(|name| !name.trim().is_empty() && !is_doubtful);
-    let name = clean_head(name.or(claims["sub"].as_str()).unwrap_or_default(), limits::LABEL_BYTES);
+    // One spelling of an address, so that revoking it or capping it misses nothing.
+    let name = name.map(|name| if name_claim == "email" { name.to_lowercase() } else { name.to_owned() });
+    let name =
+        clean_head(name.as_deref().or(claims["sub"].as_str()).unwrap_or_default(), limits::LABEL_BYTES);
     let held = Vec::from_iter(grants.iter().filter(|grant| grant.holds_for(claims)));
     let Some(role) = ROLES.into_iter().find(|role| held.iter().any(|grant| grant.role == *role)) else {
         let known =
             Vec::from_iter(claims.as_object().into_iter().flat_map(|all| all.keys().map(String::as_str)));
+        let is_unverified =
+            grants.iter().any(|grant| grant.claim == "email") && is_email_verified(claims) != Some(true);
+        let hint = if is_unverified {
+            " Your address does not count, since email_verified is not true."
+        } else {
+            ""
+        };
         return Err(forbidden(format!(
-            "You are {name}, but no --oidc-grant gives you a role here. Ask an admin. The provider has sent the claims {}.",
+            "You are {name}, but no --oidc-grant gives you a role here.{hint} Ask an admin. The provider has sent the claims {}.",
             known.join(", ")
         )));
     };
@@ -107,7 +117,7 @@ mod tests {
         ];
         let grants = grants.map(|grant| grant.parse().unwrap());
         for (mut claims, expected) in [
-            (json!({ "email": "a@Example.org", "email_verified": true }), "a@Example.org viewer []"),
+            (json!({ "email": "a@Example.org", "email_verified": true }), "a@example.org viewer []"),
             (json!({ "email": "a@example.org" }), ""),
             (json!({ "email": "a@example.org.evil.test", "email_verified": true }), ""),
             (json!({ "email": "a@not-example.org", "email_verified": true }), ""),
@@ -127,6 +137,15 @@ mod tests {
                 .map(|it| format!("{} {} {:?}", it.name, it.role, it.groups.unwrap()));
             assert_eq!(found.unwrap_or_default(), expected, "{claims}");
         }
+    }
+
+    #[test]
+    fn a_refusal_says_when_an_address_is_not_verified() {
+        let (claims, grant) =
+            (json!({ "email": "a@example.org" }), "viewer if email=*@example.org".parse().unwrap());
+        assert!(
+            person(&claims, "email", &[grant]).unwrap_err().detail.contains("email_verified is not true")
+        );
     }
 
     #[test]

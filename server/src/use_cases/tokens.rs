@@ -105,11 +105,11 @@ impl App {
         let has_other_admin =
             self.admin_token_from_environment.is_some() || self.store.count_other_tokens(id, "").await?.1 > 0;
         if item.role == Role::Admin && !has_other_admin {
-            forecast.summary.push(
-                "It is the only admin token. Nobody can then change groups or tokens until the server is restarted, \
+            let who = if self.sign_on.is_some() { "Without single sign-on, nobody" } else { "Nobody" };
+            forecast.summary.push(format!(
+                "It is the only admin token. {who} can then change groups or tokens until the server is restarted, \
                  which writes a new one to its data directory."
-                    .to_owned(),
-            );
+            ));
         }
         Ok(Outcome { item, forecast: mode.check(|| Ok(forecast))? })
     }

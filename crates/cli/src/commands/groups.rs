@@ -217,12 +217,14 @@ async fn set_paused(session: &Session, name: &str, paused: bool) -> anyhow::Resu
 fn patch(changes: &[String]) -> anyhow::Result<Value> {
     let (mut patch, mut defaults) = (json!({}), json!(GroupSpec::new(LauncherSpec::External {}).effective()));
     defaults["dynamic_allocation"]["schedules"] = json!([]);
+    defaults["owners"] = json!({ "max_slots": 1, "max_slots_by_name": {} });
     for change in changes {
         let malformed =
             || Exit::Invalid.with(format!("write {change:?} like dynamic_allocation.max_parallelism=16"));
         let (path, text) = change.split_once('=').ok_or_else(malformed)?;
-        let section =
-            ["dynamic_allocation", "data"].into_iter().find(|section| defaults[section].get(path).is_some());
+        let section = ["dynamic_allocation", "data", "owners"]
+            .into_iter()
+            .find(|section| defaults[section].get(path).is_some());
         // An owner is often an address, with dots of its own.
         let names = path.splitn(if path.starts_with("owners.") { 3 } else { usize::MAX }, '.');
         let mut place = &mut patch;
@@ -230,7 +232,11 @@ fn patch(changes: &[String]) -> anyhow::Result<Value> {
             place = place.as_object_mut().ok_or_else(malformed)?.entry(name).or_insert(json!({}));
         }
         let is_text = path.contains("launcher.env.") && text != "null";
-        *place = serde_json::from_str(text).ok().filter(|_| !is_text).unwrap_or_else(|| json!(text));
+        // The manual writes these in YAML.
+        let is_yaml = ["schedules", "max_slots_by_name"].iter().any(|name| path.ends_with(name));
+        let value =
+            serde_json::from_str(text).ok().or_else(|| is_yaml.then(|| serde_saphyr::from_str(text).ok())?);
+        *place = value.filter(|_| !is_text).unwrap_or_else(|| json!(text));
     }
     Ok(patch)
 }

@@ -58,7 +58,7 @@ pub(super) fn variables(options: &Options, place: Place) -> anyhow::Result<BTree
     }
 
     let has_its_own = |name: &str| {
-        matches!(name, "PWD" | "PATH" | "_")
+        matches!(name, "PWD" | "PATH" | "TRACEPARENT" | "_")
             || name.starts_with("SLACKWATER_")
             || Caller::ACCOUNT_VARIABLES.contains(&name)
     };

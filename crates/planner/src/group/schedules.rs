@@ -44,7 +44,11 @@ impl Group {
         let words = |it: ScheduledLimits| {
             format!(" By its schedules it keeps {}; that may next change at {}.", range(it), it.until)
         };
-        self.scheduled(pool).map(words).unwrap_or_default()
+        match self.scheduled(pool) {
+            Some(limits) => words(limits),
+            None if self.pools[pool].schedules.is_empty() => String::new(),
+            None => " Its schedules have no effect while it is not enabled.".to_owned(),
+        }
     }
 }
 

@@ -163,6 +163,7 @@ impl Round<'_> {
             _ if beyond_help > 0 && booting == 0 => {
                 format!("a launch would not add the resources for {}", count(beyond_help, "task"))
             }
+            _ if self.capacity() == 0 && self.policy.max_parallelism == Some(0) => "it is closed".to_owned(),
             _ if self.capacity() == 0 => "it grows when a task is ready".to_owned(),
             _ if booting > 0 && booting == self.pending().len() => {
                 format!("waiting for {} to start", count(booting, "executor"))

@@ -128,5 +128,5 @@ fn a_cap_of_zero_lets_running_tasks_finish_and_holds_the_rest_until_it_is_lifted
 
     assert!(run_scheduled(&workload, window.clone(), None).unwrap_err().contains("give --start"));
     window["to"] = json!("01:00");
-    assert!(run_scheduled(&workload, window, start).unwrap_err().contains("is so low"));
+    assert!(run_scheduled(&workload, window, start).unwrap_err().contains("schedules: leave too few"));
 }

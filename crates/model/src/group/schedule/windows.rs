@@ -73,8 +73,8 @@ impl PoolSettings {
         let min = coming.fold(floor_at(now), u32::max);
         let max = cap_at(now).unwrap_or(usual_max.max(min.next_multiple_of(each)));
         let next = changes.clone().min()?;
-        let next_lead = changes.filter(|at| *at > now + lead).min().map(|at| at - lead);
-        let until = next_lead.map_or(next, |at| at.min(next));
+        let rises = changes.filter(|at| *at > now + lead && *at < next + lead && floor_at(*at) > min);
+        let until = rises.min().map_or(next, |at| at - lead);
         Some(ScheduledLimits { min_parallelism: within(min, max), max_parallelism: max, until })
     }
 }
