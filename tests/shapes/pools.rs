@@ -112,3 +112,22 @@ async fn a_pool_is_launched_by_hand_and_its_launcher_is_guarded_like_the_groups(
     Browser::of_admin(&app).await.fill_in("/groups/g/launch", &[("pool", "a")]).await;
     assert_eq!(app.read(&app.settles_at(1).await[0]).await["pool"], "a");
 }
+
+#[tokio::test]
+async fn a_task_waits_for_its_own_pool_while_that_drains_and_a_later_one_is_idle() {
+    let (mut spec, mut gpu) =
+        (local_group(json!({ "max_parallelism": 1 })), local_group(json!({ "min_parallelism": 1 })));
+    gpu["resources"] = json!({ "gpu": 1 });
+    spec["pools"] = json!({ "gpu": gpu });
+    let app = TestApp::with_group(spec).await;
+    let gate = Gate::new(&app, "gate");
+    let first = app.submit_stage(json!({ "command": gate.command("true"), "output": false })).await;
+    gate.arrivals(1).await;
+    app.settles_at(2).await;
+    let busy = app.attempts(&first).await[0]["executor"].take();
+    app.post(&format!("/executors/{}/drain", text(&busy)), json!({})).await.expect(202);
+
+    let job = app.submit_stage(json!({ "command": ["echo", "ran"], "resources": { "slots": 1 } })).await;
+    gate.open();
+    assert_eq!(app.result(&job).await, "ran\n");
+}

@@ -176,17 +176,15 @@ impl View<'_> {
             if let Some(error) = self.why_never_in_time(stage.definition(), at_home) {
                 return Some(error);
             }
-            let is_met = |need: &Capability| {
-                let may_meet = |it: &ExecutorRecord| match it.state {
-                    ExecutorState::Booting => true,
-                    state => {
-                        state == ExecutorState::Active
-                            && it.can(*need)
-                            && self.is_in_right_pool(stage, it, offers)
-                    }
-                };
-                self.fleet.iter().any(may_meet)
+            let usable = |it: &&ExecutorRecord| {
+                it.state == ExecutorState::Active && self.is_in_right_pool(stage, it, offers)
             };
+            // While its own pool has none, or one is on its way, a launch may bring what it needs.
+            self.fleet.iter().find(usable)?;
+            if self.fleet.iter().any(|it| it.state == ExecutorState::Booting) {
+                return None;
+            }
+            let is_met = |need: &Capability| self.fleet.iter().filter(usable).any(|it| it.can(*need));
             let (need, name) = (self.needs(stage).find(|need| !is_met(need))?, &stage.definition().name);
             Some(format!(
                 "stage {name} needs the capability `{need}`, which no executor has; upgrade them, and retry"
