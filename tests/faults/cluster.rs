@@ -235,7 +235,7 @@ impl Cluster {
         build: impl FnOnce(RequestBuilder) -> RequestBuilder,
     ) -> Option<Reply> {
         let api = &self.replicas[self.turn.fetch_add(1, Ordering::Relaxed) % 2].api;
-        let response = build(api.request(method, path)).timeout(REQUEST_TIMEOUT).send().await.ok()?;
+        let response = build(api.request(method, path).timeout(REQUEST_TIMEOUT)).send().await.ok()?;
         let (status, headers) = (response.status().as_u16(), response.headers().clone());
         let reply = Reply { status, headers, body: response.bytes().await.ok()?.into() };
         assert_ne!(status, 500, "seed {}: {path} answered {}", self.seed, reply.text());

@@ -14,6 +14,8 @@ use crate::harness::*;
 
 /// In slots.
 pub const WIDEST_TASK: u32 = 3;
+/// A result may be in many objects of a store that is slow on purpose, so it can take longer than other requests.
+const READ_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// A job whose submission was acknowledged.
 pub struct Submitted {
@@ -269,7 +271,8 @@ async fn wait_for_zero(cluster: &Cluster) {
 async fn read(cluster: &Cluster, job: &Submitted, shape: Shape, count: u32) {
     let ended_at = async || cluster.get(&job.path).await.expect(200)["finished_at"].take();
     let (result, tasks) = loop {
-        let (before, reply) = (ended_at().await, cluster.get(&format!("{}/result", job.path)).await);
+        let (before, path) = (ended_at().await, format!("{}/result", job.path));
+        let reply = cluster.insist(Method::GET, &path, |request| request.timeout(READ_TIMEOUT)).await;
         if reply.status == 200 {
             let tasks =
                 cluster.get(&format!("{}/tasks?limit=1000&stage=a", job.path)).await.expect(200)["items"]
